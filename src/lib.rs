@@ -1,13 +1,15 @@
 //! The part of whyoom that needs no unsafe code. Data flows one way:
 //!
 //! ```text
-//! hook -> event -> ledger -> snapshot -> report -> text, JSON
+//! hook -> event -> ledger -> snapshot -> report -> findings -> text, JSON
 //! ```
 //!
 //! The hooks are in the `shim` package.
 
 pub mod chunk_map;
 pub mod config;
+pub mod diagnose;
+pub mod holder;
 pub mod ledger;
 pub mod line_table;
 pub mod nvml;
@@ -15,6 +17,8 @@ pub mod process;
 pub mod publish;
 pub mod render;
 pub mod report;
+pub mod shape;
 pub mod stack;
 pub mod symbols;
+pub mod torch;
 pub mod units;

@@ -34,6 +34,7 @@ impl Nvml {
         let describe = |process: nvml_wrapper::struct_wrappers::device::ProcessInfo| ProcessProbe {
             pid: process.pid,
             command: process::command_of(process.pid),
+            sibling_rank: process::sibling_rank(process.pid),
             bytes: match process.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) => Some(bytes),
                 UsedGpuMemory::Unavailable => None,

@@ -9,6 +9,10 @@ use crate::report::Process;
 /// torchrun, Open MPI, MPICH, PMIx, SLURM. SLURM comes last: one of its tasks may start several ranks.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
 
+/// Ranks of one job agree in the first of these that is set. torchrun gives each job on a machine its own port.
+const JOB_VARIABLES: [&str; 5] =
+    ["MASTER_PORT", "PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_JOBID", "SLURM_JOB_ID"];
+
 /// The inode that Linux gives the first pid namespace.
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
@@ -17,9 +21,34 @@ pub fn current() -> Process {
     Process {
         host: host.trim().into(),
         pid: std::process::id(),
-        rank: RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok()),
+        rank: rank(own_variable),
         command: arguments("self").unwrap_or_default(),
     }
+}
+
+fn own_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
+    RANK_VARIABLES.iter().find_map(|name| variable(name)?.trim().parse().ok())
+}
+
+/// The rank of another process, if it was started as part of the same job as this one.
+pub fn sibling_rank(pid: u32) -> Option<u32> {
+    let own_rank = rank(own_variable)?;
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let environment = String::from_utf8_lossy(&environment);
+    let variable = |name: &str| {
+        environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(String::from)
+    };
+    let job = JOB_VARIABLES.iter().find(|name| own_variable(name).is_some())?;
+    rank(variable).filter(|&other| other != own_rank && variable(job) == own_variable(job))
+}
+
+/// PyTorch's settings for its allocator, with the name of the variable that it takes them from.
+pub fn allocator_settings() -> Option<(String, String)> {
+    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"].iter().find_map(|&name| Some((name.into(), own_variable(name)?)))
 }
 
 pub fn command_of(pid: u32) -> Option<String> {

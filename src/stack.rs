@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// The function behind `nn.Module.__call__`.
+pub const MODULE_CALL: &str = "_wrapped_call_impl";
+
 /// A Python function, copied out of its code object.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Code {
@@ -28,6 +31,10 @@ impl Module {
     pub fn name(&self) -> &str {
         self.path.file_name().and_then(|name| name.to_str()).unwrap_or("?")
     }
+
+    pub fn is_pytorchs_allocator(&self) -> bool {
+        self.name().starts_with("libc10_cuda")
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,22 +54,79 @@ pub struct Stack {
     pub native: Vec<NativeFrame>,
     /// `native` is that of the first allocation under these Python frames, and later ones may have differed.
     pub native_is_sample: bool,
-    /// A loop through this stack may be the job's own, and not one over layers or parameters.
-    pub marks_steps: bool,
+    pub role: Role,
+    /// The index of the innermost Python frame that calls an `nn.Module`. Its first argument is that module.
+    pub module_call: Option<usize>,
+    pub ends_in_own_code: bool,
+}
+
+/// What part of a job a stack is in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// PyTorch or a library on top of it is building, moving, copying or loading a model.
+    Weights,
+    Optimiser,
+    Backward,
+    /// Inside the call of an `nn.Module`.
+    Model,
+    Job,
+}
+
+impl Code {
+    fn role(&self) -> Option<Role> {
+        const BUILDERS: [&str; 5] = ["__init__", "_apply", "reset_parameters", "flatten_parameters", "__deepcopy__"];
+        const LOADERS: [&str; 5] = [
+            "/torch/serialization.py",
+            "/safetensors/",
+            "/transformers/core_model_loading.py",
+            "/transformers/modeling_utils.py",
+            "/accelerate/utils/modeling.py",
+        ];
+        let (file, function) = (&self.file, self.function.rsplit('.').next()?);
+        if file.ends_with("/torch/nn/modules/module.py") && function == MODULE_CALL {
+            Some(Role::Model)
+        } else if file.contains("/torch/optim/") {
+            Some(Role::Optimiser)
+        } else {
+            let is_building = file.contains("/torch/") && is_python_library(file) && BUILDERS.contains(&function);
+            (is_building || LOADERS.iter().any(|loader| file.contains(loader))).then_some(Role::Weights)
+        }
+    }
 }
 
 impl Stack {
     pub fn new(python: Vec<PythonFrame>, op: Option<Arc<str>>, native: Vec<NativeFrame>, is_sample: bool) -> Stack {
-        let is_inside_a_model = |frame: &PythonFrame| {
-            frame.code.function.ends_with("__init__") || frame.code.file.ends_with("torch/nn/modules/module.py")
-        };
         // `<string>` is generated code, unless the whole job was given to `python -c`.
         let is_typed = |frame: &PythonFrame| frame.code.file == "<string>";
         let is_own = |frame: &PythonFrame| {
             !is_python_library(&frame.code.file) || (is_typed(frame) && python.last().is_some_and(is_typed))
         };
-        let marks_steps = op.is_none() && python.first().is_none_or(is_own) && !python.iter().any(is_inside_a_model);
-        Stack { python, op, native, native_is_sample: is_sample, marks_steps }
+        let innermost = python.iter().enumerate().find_map(|(index, frame)| Some((index, frame.code.role()?)));
+        let (role, module_call) = match innermost {
+            _ if op.is_some() => (Role::Backward, None),
+            Some((index, Role::Model)) => (Role::Model, Some(index)),
+            // A closure that the optimiser calls is the job's own loop.
+            Some((index, Role::Optimiser))
+                if python[..index].iter().any(|frame| is_own(frame) && !frame.code.function.ends_with("step")) =>
+            {
+                (Role::Job, None)
+            }
+            Some((_, role)) => (role, None),
+            None => (Role::Job, None),
+        };
+        let ends_in_own_code = python.first().is_none_or(is_own);
+        Stack { python, op, native, native_is_sample: is_sample, role, module_call, ends_in_own_code }
+    }
+
+    /// Whether any Python frame is in a file whose path has this in it.
+    pub fn passes_through(&self, path: &str) -> bool {
+        self.python.iter().any(|frame| frame.code.file.contains(path))
+    }
+
+    /// Whether it runs under a prompt or in a notebook, where an exception ends the cell and not the process.
+    pub fn is_interactive(&self) -> bool {
+        let is_prompt = |frame: &PythonFrame| frame.code.file.starts_with("<python-input");
+        self.passes_through("/IPython/core/") || self.python.iter().any(is_prompt)
     }
 
     /// The library that asked CUDA for the memory.
@@ -115,14 +179,18 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn loops_over_layers_and_parameters_do_not_mark_steps() {
+    fn the_innermost_frame_that_tells_gives_the_role() {
         let main = ("/job/train.py", "<module>", 9);
-        let call = ("/env/site-packages/torch/nn/modules/module.py", "Module._call_impl", 1);
-        assert!(python(&[main]).marks_steps);
-        assert!(python(&[("<string>", "<module>", 1)]).marks_steps);
-        assert!(!python(&[("<string>", "forward", 1), main]).marks_steps);
-        assert!(!python(&[("/job/model.py", "Block.forward", 4), call, main]).marks_steps);
-        assert!(!python(&[("/job/model.py", "Block.__init__", 2), main]).marks_steps);
-        assert!(!python(&[("/env/site-packages/torch/optim/adam.py", "step", 2), main]).marks_steps);
+        let call = ("/env/site-packages/torch/nn/modules/module.py", "Module._wrapped_call_impl", 1);
+        let layer = ("/env/site-packages/torch/nn/modules/linear.py", "Linear.__init__", 1);
+        let optimiser = ("/env/site-packages/torch/optim/lbfgs.py", "LBFGS.step", 2);
+        let role = |frames: &[_]| python(frames).role;
+        assert_eq!(role(&[("/job/log.py", "Record.__init__", 2), main]), Role::Job);
+        assert_eq!(role(&[layer, call, main]), Role::Weights);
+        assert_eq!(role(&[optimiser, main]), Role::Optimiser);
+        assert_eq!(role(&[("/job/lion.py", "Lion.step", 2), optimiser, main]), Role::Optimiser);
+        assert_eq!(role(&[("/job/train.py", "closure", 2), optimiser, main]), Role::Job);
+        let in_a_model = python(&[("/job/model.py", "Block.forward", 4), call, optimiser, main]);
+        assert_eq!((in_a_model.role, in_a_model.module_call), (Role::Model, Some(1)));
     }
 }

@@ -80,10 +80,8 @@ def test_a_memory_fraction_is_an_oom_with_no_failed_driver_call(run, release, al
     request = report["request"]
     assert blames(request["location"], "capped") and request["device"] == 0
     assert (live(report), pool(report, "pytorch")["failed_driver_calls"]) == ({(0, "pytorch"): [40 * MIB] * 2}, 0)
-    if "Async" in allocator:
-        assert request["bytes"] is None and "Requested : 40.00 MiB" in request["message"]
-    else:
-        assert request["bytes"] == 40 * MIB
+    assert (request["bytes"], request["shape"], request["dtype"]) == (40 * MIB, [40 * MIB], "uint8")
+    assert "pool-limit" in [finding["cause"] for finding in report["findings"]]
 
 
 @each_allocator
@@ -141,11 +139,13 @@ def test_cudnns_plan_search_is_silent_unless_it_gives_up(run, allocator):
     options = ["-std=c++20", "-I", torch / "include", torch / "lib/libc10.so", "-lstdc++"]
     run.compile("pytorch/plan_search.cpp", *options, name="libsearch.so")
     script = "import ctypes, torch; torch.ones(1).cuda(); exit(ctypes.CDLL('./libsearch.so').convolve({}))"
-    found = run(pytorch(), "-c", script.format(1), PYTORCH_CUDA_ALLOC_CONF=allocator)
+    found = run(pytorch(), "-c", script.format("1, 0"), PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert found.status == 0 and found.is_silent(), found.stderr
-    given_up = run(pytorch(), "-c", script.format(2048), PYTORCH_CUDA_ALLOC_CONF=allocator)
+    given_up = run(pytorch(), "-c", script.format("2048, 0"), PYTORCH_CUDA_ALLOC_CONF=allocator)
     request = given_up.report("oom")["request"]
     assert (given_up.status, request["bytes"]) == (1, 2048 * MIB) and "find an engine" in request["message"]
+    rethrown = run(pytorch(), "-c", script.format("4096, 1"), PYTORCH_CUDA_ALLOC_CONF=allocator, WHYOOM_DIR="other")
+    assert "4.00GiB wanted" in rethrown.stderr and "it ended the job" in rethrown.stderr
 
 
 def test_native_frames_can_be_captured_for_every_chunk(run):
@@ -163,3 +163,14 @@ def test_native_frames_can_be_captured_for_every_chunk(run):
 def test_healthy_jobs_end_as_they_do_unwatched_and_stay_silent(run, release, allocator):
     result = run.unchanged(*command("healthy.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.is_silent(), result.stderr
+
+
+@each_release
+@each_allocator
+def test_chunks_have_their_tensors_shapes_and_autograds_pins(run, release, allocator):
+    result = run(*command("described.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator)
+    ours = {chunk["address"]: chunk for chunk in pool(result.report("oom"), "pytorch")["chunks"]}
+    for name, (address, shape, dtype, is_saved) in json.loads(result.stdout).items():
+        chunk = ours[address]
+        seen = chunk.get("shape"), f"torch.{chunk.get('dtype')}", chunk.get("saved_for_backward", False)
+        assert seen == (shape, dtype, is_saved), name

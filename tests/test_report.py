@@ -31,7 +31,7 @@ def test_the_log_is_a_bfc_dump(run, job):
         "*" * 100,
     ]:
         assert text in log
-    assert report["schema"] == 1 and report["findings"] == []
+    assert report["schema"] == 1 and [finding["cause"] for finding in report["findings"]] == ["oversized-request"]
     assert (report["request"]["bytes"], report["request"]["call"]) == (TOO_MUCH, "cudaMalloc")
 
 

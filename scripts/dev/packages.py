@@ -15,6 +15,11 @@ UNKNOWN_PYTHON = "3.15"
 # The oldest release that is supported and the newest, each with the Python that it runs on.
 PYTORCHES = {"2.2": ("3.11", "torch==2.2.2", "numpy<2"), "2.16": ("3.12", "torch==2.16.0", "numpy")}
 
+# The trainers run on the newest Python and the oldest release on the oldest, so that holders are found on both.
+TRAINERS = ("3.14", "torch==2.16.0", "numpy", "transformers==5.27.1", "accelerate==1.16.0", "lightning==2.6.6")
+OLDEST_PYTHON = ("3.9", *PYTORCHES["2.2"][1:])
+SIMULATED = ("libcudart.so", "libcublas")
+
 CUDAS = {
     11: ["nvidia-cuda-runtime-cu11==11.8.89", "nvidia-cuda-nvcc-cu11==11.8.89"],
     12: ["nvidia-cuda-runtime-cu12==12.9.79", "nvidia-cuda-nvcc-cu12==12.9.86"],
@@ -65,8 +70,18 @@ def environment(name: str, version: str, *requirements: str, without: tuple[str,
 def pytorch(release: str = "2.16", *, simulated: bool = True) -> Path:
     """PyTorch's RPATH beats LD_LIBRARY_PATH, so for the simulated device the libraries that it replaces must go."""
     if simulated:
-        return environment(f"pytorch-{release}", *PYTORCHES[release], without=("libcudart.so", "libcublas"))
+        return environment(f"pytorch-{release}", *PYTORCHES[release], without=SIMULATED)
     return environment(f"pytorch-{release}-gpu", *PYTORCHES[release])
+
+
+@cache
+def trainers() -> Path:
+    return environment("trainers", *TRAINERS, without=SIMULATED)
+
+
+@cache
+def pytorch_on_oldest_python() -> Path:
+    return environment("pytorch-2.2-on-3.9", *OLDEST_PYTHON, without=SIMULATED)
 
 
 @cache

@@ -11,6 +11,7 @@ mod hook;
 
 mod cuda;
 mod fork;
+mod holder;
 mod loader;
 mod pools;
 mod reporting;

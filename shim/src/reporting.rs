@@ -1,16 +1,18 @@
 //! Makes and publishes reports, on the thread that has the occasion: the job may abort as soon as that thread returns.
 
 use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::sync::TryLockError;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use whyoom_core::config::Fault;
+use whyoom_core::diagnose::Draft;
 use whyoom_core::ledger::{Device, Snapshot};
 use whyoom_core::nvml::Nvml;
 use whyoom_core::process;
-use whyoom_core::publish::Publisher;
-use whyoom_core::report::{self, DeviceProbe, Failure, Observations, Occasion};
+use whyoom_core::publish::{Ending, Publisher};
+use whyoom_core::report::{self, DeviceProbe, Observations, Occasion};
 use whyoom_core::stack::Stack;
 use whyoom_core::symbols::Symbols;
 
@@ -39,43 +41,64 @@ impl Watch {
 
     /// `note` may add what its caller knows about the snapshot.
     pub fn report_noting(&self, occasion: &Occasion, note: impl FnOnce(&Snapshot) -> Option<String>) {
+        let may_wait = self.holders.may_wait(self, occasion);
         self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            publisher.publish(occasion, || {
-                watch::fail_if_told(Fault::Report);
-                let snapshot = lock(&self.ledger).snapshot();
-                let no_driver = "The CUDA driver could not be asked, so all device memory is shown on GPU 0.";
-                let notes = [
-                    self.stacks.note(),
-                    pytorch::note(&snapshot),
-                    note(&snapshot),
-                    self.driver().is_none().then(|| no_driver.into()),
-                ];
-                let seen = Observations {
-                    process: process::current(),
-                    start_folder: SETTINGS.start_folder.clone(),
-                    started: SETTINGS.started,
-                    now: now(),
-                    probes: self.probe(&snapshot, nvml),
-                    notes: notes.into_iter().flatten().collect(),
-                };
-                report::build(occasion, snapshot, seen, symbols)
-            })
+            say(&publisher.publish(occasion, may_wait, || self.draft(occasion, symbols, nvml, note)));
+            if may_wait {
+                self.holders.expect(occasion);
+            }
         });
     }
 
-    pub fn withdraw(&self, is_retried: impl Fn(&Failure) -> bool) {
-        self.with_reporter(|reporter| reporter.publisher.withdraw(is_retried));
+    pub fn catch_up(&self) {
+        self.with_reporter(|Reporter { publisher, symbols, nvml }| {
+            publisher.catch_up(|failure| self.draft(&Occasion::Oom(failure.clone()), symbols, nvml, |_| None));
+        });
+    }
+
+    fn draft(
+        &self,
+        occasion: &Occasion,
+        symbols: &mut Symbols,
+        nvml: &mut Nvml,
+        note: impl FnOnce(&Snapshot) -> Option<String>,
+    ) -> Draft {
+        watch::fail_if_told(Fault::Report);
+        let snapshot = lock(&self.ledger).snapshot();
+        let no_driver = "The CUDA driver could not be asked, so all device memory is shown on GPU 0.";
+        let notes = [
+            self.stacks.note(),
+            pytorch::note(self, &snapshot),
+            note(&snapshot),
+            self.driver().is_none().then(|| no_driver.into()),
+        ];
+        let seen = Observations {
+            process: process::current(),
+            start_folder: SETTINGS.start_folder.clone(),
+            started: SETTINGS.started,
+            now: now(),
+            probes: self.probe(&snapshot, nvml),
+            notes: notes.into_iter().flatten().collect(),
+            allocator_settings: process::allocator_settings(),
+        };
+        report::build(occasion, snapshot, seen, symbols)
+    }
+
+    pub fn with_publisher<T>(&self, work: impl FnOnce(&mut Publisher) -> T) -> Option<T> {
+        self.with_reporter(|reporter| work(&mut reporter.publisher))
+    }
+
+    /// `work` returns the text for stderr.
+    pub fn say(&self, work: impl FnOnce(&mut Publisher) -> String) {
+        self.with_publisher(|publisher| say(&work(publisher)));
     }
 
     pub fn function_names(&self, stack: &Stack) -> Vec<String> {
-        let mut names = Vec::new();
-        self.with_reporter(|Reporter { symbols, .. }| {
+        let names = |Reporter { symbols, .. }: &mut Reporter| {
             symbols.prepare(stack.native.iter());
-            names
-                .extend(stack.native.iter().flat_map(|frame| symbols.frames(frame)).filter_map(|frame| frame.function));
-            String::new()
-        });
-        names
+            stack.native.iter().flat_map(|frame| symbols.frames(frame)).filter_map(|frame| frame.function).collect()
+        };
+        self.with_reporter(names).unwrap_or_default()
     }
 
     fn probe(&self, snapshot: &Snapshot, nvml: &mut Nvml) -> BTreeMap<Device, DeviceProbe> {
@@ -88,37 +111,44 @@ impl Watch {
         probes
     }
 
-    /// `work` returns the text for stderr.
     #[cold]
-    fn with_reporter(&self, work: impl FnOnce(&mut Reporter) -> String) {
+    fn with_reporter<T>(&self, work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
         let _safe = SafeIo::begin();
         let began = Instant::now();
         let mut reporter = loop {
             match self.reporter.try_lock() {
                 Ok(reporter) => break reporter,
-                Err(TryLockError::Poisoned(_)) => return,
+                Err(TryLockError::Poisoned(_)) => return None,
                 Err(_) if began.elapsed() < LONGEST_WAIT => std::thread::sleep(Duration::from_millis(2)),
-                Err(_) => return say("whyoom: a report is skipped, since another thread's has not finished\n"),
+                Err(_) => {
+                    say("whyoom: a report is skipped, since another thread's has not finished\n");
+                    return None;
+                }
             }
         };
         stacker::grow(STACK_BYTES, || {
             let publisher = || Publisher::new(&SETTINGS.config, &SETTINGS.start_folder);
             let new = || Reporter { publisher: publisher(), symbols: Symbols::default(), nvml: Nvml::default() };
-            say(&work(reporter.get_or_insert_with(new)));
-        });
+            Some(work(reporter.get_or_insert_with(new)))
+        })
     }
 }
 
-extern "C" fn on_exit() {
+// SAFETY: as glibc's <stdlib.h> declares it.
+unsafe extern "C" {
+    fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+}
+
+extern "C" fn at_exit(status: c_int, _: usize) {
     watch::observe_if_started(|watch| {
+        if status != 0 {
+            watch.plan_search.report_if_last(watch);
+        }
         if SETTINGS.config.at_exit {
             watch.report(&Occasion::Exit);
         }
         if watch.reporter.try_lock().map_or(true, |reporter| reporter.is_some()) {
-            watch.with_reporter(|reporter| {
-                reporter.publisher.finish();
-                String::new()
-            });
+            watch.say(|publisher| publisher.finish(Ending::Status(status)));
         }
     });
 }
@@ -129,6 +159,6 @@ pub fn register_exit() {
     static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
     if !IS_REGISTERED.swap(true, Relaxed) {
         // SAFETY: the handler is a C function of this library, which is never unloaded.
-        unsafe { libc::atexit(on_exit) };
+        unsafe { on_exit(at_exit, 0) };
     }
 }

@@ -8,18 +8,21 @@ use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use whyoom_core::config::Fault;
-use whyoom_core::ledger::{Device, Event, Ledger, Origin};
+use whyoom_core::diagnose::warning;
+use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Origin, Thresholds};
 use whyoom_core::report::Occasion;
 use whyoom_core::stack::Stack;
 
 use crate::cuda::driver::Driver;
 use crate::cuda::retries::Retries;
+use crate::holder::Holders;
 use crate::pools::cudnn::PlanSearch;
+use crate::pools::graph::Graphs;
 use crate::reporting::{self, Reporter};
 use crate::settings::{SETTINGS, now};
 use crate::signal;
 use crate::stacks::Stacks;
-use crate::unnoticed::{Errno, say};
+use crate::unnoticed::{Errno, SafeIo, say};
 
 /// The locks are std's, which are bare futexes. parking_lot queues its waiters in a table for the whole process, which a
 /// forked child could inherit locked.
@@ -30,6 +33,8 @@ pub struct Watch {
     pub retries: Retries,
     pub reporter: Mutex<Option<Reporter>>,
     pub plan_search: PlanSearch,
+    pub graphs: Graphs,
+    pub holders: Holders,
     pub pytorch_is_known: OnceLock<bool>,
     driver: OnceLock<Driver>,
 }
@@ -109,7 +114,7 @@ pub fn thread_id() -> u32 {
 }
 
 pub fn origin(stack: Arc<Stack>) -> Origin {
-    Origin { stack, time: now(), thread: thread_id() }
+    Origin { stack, time: now(), thread: thread_id(), track: None }
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -142,7 +147,7 @@ impl Watch {
             let (config, total) = (&SETTINGS.config, self.driver().and_then(|driver| driver.total_memory(device)));
             ledger = lock(&self.ledger);
             let [growth, watermark] = [config.growth, config.watermark].map(|level| level?.of(total));
-            ledger.open(device, growth, watermark);
+            ledger.open(device, Thresholds { growth, is_growth_chosen: config.is_growth_chosen, watermark, total });
         }
         self.apply(ledger, event);
     }
@@ -153,8 +158,25 @@ impl Watch {
         let mut alarm = ledger.next_alarm();
         drop(ledger);
         while let Some((device, reason)) = alarm {
-            self.report(&Occasion::Alarm(device, reason));
+            match reason {
+                Alarm::Piles(due) => self.look(device, due),
+                Alarm::Watermark(level) => self.report(&Occasion::Watermark(device, level)),
+            }
             alarm = lock(&self.ledger).next_alarm();
+        }
+    }
+
+    /// Resolves no symbols and loads nothing unless there is growth to report, so a healthy job stays as it is.
+    #[cold]
+    fn look(&self, device: Device, due: Due) {
+        let growth = {
+            let _safe = SafeIo::begin();
+            let snapshot = lock(&self.ledger).snapshot().devices.remove(&device).unwrap_or_default();
+            warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
+        };
+        lock(&self.ledger).looked(device, growth.map(|growth| growth.to_bytes - growth.from_bytes));
+        if let Some(growth) = growth {
+            self.report(&Occasion::Growth(device, growth));
         }
     }
 }

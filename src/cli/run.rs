@@ -46,6 +46,9 @@ pub struct Arguments {
     /// Capture native frames for every tensor, and not only for the first at each site (slow)
     #[arg(long, value_name = "SWITCH", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     native_stacks: Option<OsString>,
+    /// Search Python's objects for the variable that holds the memory [default: on]
+    #[arg(long, value_name = "SWITCH")]
+    holder: Option<OsString>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -77,6 +80,7 @@ fn prepare(arguments: &Arguments) -> Result<Command, (u8, String)> {
         ("stderr", &arguments.stderr),
         ("max-reports", &arguments.max_reports),
         ("native-stacks", &arguments.native_stacks),
+        ("holder", &arguments.holder),
     ] {
         let Some(value) = value else { continue };
         let name = format!("WHYOOM_{}", flag.to_uppercase().replace('-', "_"));

@@ -22,18 +22,22 @@ pub enum Stderr {
 pub enum Fault {
     Ledger,
     Report,
+    Holder,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub dir: PathBuf,
     pub growth: Option<Level>,
+    /// `growth` is the user's own figure.
+    pub is_growth_chosen: bool,
     pub watermark: Option<Level>,
     pub signal: Option<i32>,
     pub at_exit: bool,
     pub stderr: Stderr,
     pub max_reports: usize,
     pub native_stacks: bool,
+    pub holder: bool,
     pub fault: Option<Fault>,
 }
 
@@ -42,12 +46,14 @@ impl Default for Config {
         Config {
             dir: "whyoom-reports".into(),
             growth: Some(DEFAULT_GROWTH),
+            is_growth_chosen: false,
             watermark: None,
             signal: None,
             at_exit: false,
             stderr: Stderr::Summary,
             max_reports: 20,
             native_stacks: false,
+            holder: true,
             fault: None,
         }
     }
@@ -62,7 +68,7 @@ pub struct Complaint {
 }
 
 const NAMES: &str = "WHYOOM_DIR, _GROWTH, _WATERMARK, _SIGNAL, _AT_EXIT, _STDERR, _MAX_REPORTS, _NATIVE_STACKS, \
-                     _HOST or _HOST_LIMIT";
+                     _HOLDER, _HOST or _HOST_LIMIT";
 
 impl Config {
     pub fn from_variables(variables: impl IntoIterator<Item = (OsString, OsString)>) -> (Config, Vec<Complaint>) {
@@ -95,13 +101,14 @@ impl Config {
             "WHYOOM_DIR" if value.to_str().is_none() => self.dir = value.into(),
             "WHYOOM_DIR" => self.dir = expand_home(text),
             "WHYOOM_GROWTH" if values::switch(text) == Ok(true) => self.growth = Some(DEFAULT_GROWTH),
-            "WHYOOM_GROWTH" => self.growth = values::level(text)?,
+            "WHYOOM_GROWTH" => (self.growth, self.is_growth_chosen) = (values::level(text)?, true),
             "WHYOOM_WATERMARK" => self.watermark = values::level(text)?,
             "WHYOOM_SIGNAL" => self.signal = values::signal(text)?,
             "WHYOOM_AT_EXIT" => self.at_exit = values::switch(text)?,
             "WHYOOM_STDERR" => self.stderr = stderr(text)?,
             "WHYOOM_MAX_REPORTS" => self.max_reports = values::count(text)?,
             "WHYOOM_NATIVE_STACKS" => self.native_stacks = values::switch(text)?,
+            "WHYOOM_HOLDER" => self.holder = values::switch(text)?,
             "WHYOOM_FAULT" => self.fault = Some(fault(text)?),
             // Reserved for watching host RAM: checked, and not used.
             "WHYOOM_HOST" => _ = values::switch(text)?,
@@ -133,7 +140,8 @@ fn fault(text: &str) -> Result<Fault, Expected> {
     match text {
         "ledger" => Ok(Fault::Ledger),
         "report" => Ok(Fault::Report),
-        _ => Err("ledger or report"),
+        "holder" => Ok(Fault::Holder),
+        _ => Err("ledger, report or holder"),
     }
 }
 

@@ -4,15 +4,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
-use super::growth::GrowthWatch;
+use super::tracks::Tracks;
 use super::{Chunk, DriverPool, Origin, PoolKind};
-use crate::report::Growth;
 
-/// A reason to make a report, other than an OOM.
 #[derive(Debug, PartialEq)]
 pub enum Alarm {
-    Growth(Growth),
+    /// Enough has piled up to take a look. None follows until `Ledger::looked` is told the result.
+    Piles(Due),
     Watermark(u64),
+}
+
+/// When a device's thresholds are crossed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Thresholds {
+    pub growth: Option<u64>,
+    /// The user has set `growth`, so it holds as it is.
+    pub is_growth_chosen: bool,
+    pub watermark: Option<u64>,
+    pub total: Option<u64>,
+}
+
+/// What a look has to find for there to be a growth report.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Due {
+    pub bytes: u64,
+    /// Piles that may be harmless count too: the device is nearly full, or the user has chosen the threshold.
+    pub is_urgent: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -47,43 +64,83 @@ pub struct DeviceBooks {
     pub in_use: u64,
     pub peak: u64,
     pub alarms: Vec<Alarm>,
-    watermark: Option<u64>,
-    growth: Option<GrowthWatch>,
+    pub tracks: Tracks,
+    thresholds: Thresholds,
+    /// The peaks of this era and the one before. An era is an eighth of the allocations so far.
+    era_peaks: [u64; 2],
+    era_end: u64,
+    reported: u64,
+    /// What was piled up at the last look that found too little.
+    passed_over: u64,
+    is_looking: bool,
 }
 
 impl DeviceBooks {
-    pub fn new(growth: Option<u64>, watermark: Option<u64>) -> Self {
-        DeviceBooks { growth: growth.map(GrowthWatch::new), watermark, ..Self::default() }
+    pub fn new(thresholds: Thresholds) -> Self {
+        DeviceBooks { thresholds, ..Self::default() }
     }
 
     pub fn pool(&mut self, kind: PoolKind) -> &mut Pool {
         self.pools.entry(kind).or_default()
     }
 
-    pub fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &Origin) {
+    pub fn recent_peak(&self) -> u64 {
+        self.era_peaks[0].max(self.era_peaks[1])
+    }
+
+    /// Puts the allocation on its track.
+    pub fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &mut Origin, spot: u64) {
         self.pool(kind).stats.count(bytes);
         self.in_use += bytes;
         self.peak = self.peak.max(self.in_use);
-        if let Some(level) = self.watermark.take_if(|level| self.in_use > *level) {
+        origin.track = Some(self.tracks.allocated(origin, spot, bytes));
+        let allocations = self.tracks.clock.allocations;
+        if allocations > self.era_end {
+            (self.era_peaks, self.era_end) = ([0, self.era_peaks[0]], allocations + (allocations / 8).max(16));
+        }
+        self.era_peaks[0] = self.era_peaks[0].max(self.in_use);
+        if let Some(level) = self.thresholds.watermark.take_if(|level| self.in_use > *level) {
             self.alarms.push(Alarm::Watermark(level));
         }
-        if let Some(growth) = self.growth.as_mut().and_then(|watch| watch.allocated(&origin.stack, bytes, self.in_use))
-        {
-            self.alarms.push(Alarm::Growth(growth));
+        if let Some(due) = self.due() {
+            self.is_looking = true;
+            self.alarms.push(Alarm::Piles(due));
         }
     }
 
-    pub fn refund(&mut self, kind: PoolKind, bytes: u64) {
+    fn due(&mut self) -> Option<Due> {
+        let (piled, Thresholds { growth, is_growth_chosen, total, .. }) = (self.tracks.piled, self.thresholds);
+        self.passed_over = self.passed_over.min(piled);
+        let mut bytes = growth.filter(|_| piled > 0 && !self.is_looking)?;
+        // A job that is close to the limit without its leak would never reach the default threshold.
+        if let Some(total) = total.filter(|_| !is_growth_chosen) {
+            bytes = bytes.min((total.saturating_sub(self.recent_peak()) / 3).max(total / 100));
+        }
+        let stride = (bytes / 8).max(self.passed_over / 16);
+        let bytes = bytes.max(self.reported.saturating_mul(2));
+        let is_urgent = is_growth_chosen || total.is_some_and(|total| self.in_use > total / 4 * 3);
+        (piled >= bytes && piled >= self.passed_over + stride).then_some(Due { bytes, is_urgent })
+    }
+
+    pub fn looked(&mut self, reported: Option<u64>) {
+        self.is_looking = false;
+        match reported {
+            Some(bytes) => self.reported = bytes,
+            None => self.passed_over = self.tracks.piled,
+        }
+    }
+
+    pub fn refund(&mut self, kind: PoolKind, bytes: u64, origin: &Origin) {
         self.pool(kind).stats.in_use -= bytes;
         self.in_use -= bytes;
-        if let Some(watch) = &mut self.growth {
-            watch.freed(self.in_use);
+        if let Some(track) = origin.track {
+            self.tracks.freed(track, bytes);
         }
     }
 
-    pub fn take_chunk(&mut self, kind: PoolKind, address: u64, chunk: Chunk) {
+    pub fn take_chunk(&mut self, kind: PoolKind, address: u64, mut chunk: Chunk, spot: u64) {
         self.return_chunk(kind, address, |_| true);
-        self.charge(kind, chunk.bytes, &chunk.origin);
+        self.charge(kind, chunk.bytes, &mut chunk.origin, spot);
         self.pool(kind).chunks.insert(address, chunk);
     }
 
@@ -92,11 +149,18 @@ impl DeviceBooks {
         if pool.chunks.get(&address).is_some_and(is_meant)
             && let Some(chunk) = pool.chunks.remove(&address)
         {
-            self.refund(kind, chunk.bytes);
+            self.refund(kind, chunk.bytes, &chunk.origin);
         }
     }
 
-    pub fn backward(&mut self) {
-        self.alarms.extend(self.growth.as_mut().and_then(|watch| watch.backward(self.in_use)).map(Alarm::Growth));
+    /// The chunk at this address, which a graph node has saved.
+    pub fn note_saved(&mut self, address: u64) -> Option<&Chunk> {
+        let chunk = self.pools.values_mut().find_map(|pool| pool.chunks.get_mut(&address))?;
+        let pass = (self.tracks.clock.backward_calls as u32).wrapping_add(1);
+        if let Some(track) = chunk.origin.track.filter(|_| chunk.is_weight && chunk.last_pass != pass) {
+            chunk.last_pass = pass;
+            self.tracks.weight_reached(track);
+        }
+        Some(chunk)
     }
 }

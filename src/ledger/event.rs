@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use super::{Clock, TrackId};
 use crate::chunk_map::Span;
-use crate::stack::Stack;
+use crate::shape::Shape;
+use crate::stack::{Role, Stack};
 
 /// A CUDA device ordinal, as this process counts them.
 pub type Device = u32;
 
 /// Nanoseconds since the process started, on a monotonic clock.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Time(pub u64);
 
 impl Time {
@@ -24,6 +26,10 @@ pub struct Context(pub u64);
 /// A handle from `cuMemCreate`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Handle(pub u64);
+
+/// The address of a node in an autograd graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node(pub u64);
 
 /// A `CUmemoryPool`, which serves the async calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,6 +77,8 @@ pub struct Origin {
     pub stack: Arc<Stack>,
     pub time: Time,
     pub thread: u32,
+    /// Set by the ledger, for memory that counts as in use on a device.
+    pub track: Option<TrackId>,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +98,27 @@ pub struct Region {
 pub struct Chunk {
     pub bytes: u64,
     pub origin: Origin,
+    pub shape: Option<Shape>,
+    /// It was made as a model was built, moved or loaded, or it is a leaf that requires a gradient.
+    pub is_weight: bool,
+    /// For a weight, the forward pass that last used it, counted by backward calls.
+    pub(super) last_pass: u32,
+}
+
+impl Chunk {
+    pub fn new(bytes: u64, origin: Origin, shape: Option<Shape>) -> Chunk {
+        Chunk { bytes, is_weight: origin.stack.role == Role::Weights, origin, shape, last_pass: 0 }
+    }
+
+    /// Without the allocator's rounding, where the shape is known.
+    pub fn tensor_bytes(&self) -> u64 {
+        self.shape.map_or(self.bytes, |shape| shape.bytes())
+    }
+
+    /// Whether it is a weight that this forward pass or the one before has saved.
+    pub fn was_just_used(&self, now: &Clock) -> bool {
+        self.last_pass != 0 && (now.backward_calls as u32).wrapping_add(1).wrapping_sub(self.last_pass) <= 1
+    }
 }
 
 /// A release is recorded after the driver has carried it out, and by then another thread may have been given the same
@@ -110,6 +139,8 @@ pub enum Event {
         device: Device,
         address: u64,
         chunk: Chunk,
+        /// Tells apart the instructions and the `nn.Module` objects that share a stack.
+        spot: u64,
     },
     ChunkReturned {
         pool: PoolKind,
@@ -177,4 +208,16 @@ pub enum Event {
     },
     /// The job called `backward()`.
     Backward,
+    /// A node has saved the tensor whose storage starts here. `is_new` for the first that it saves.
+    Saved {
+        node: Node,
+        is_new: bool,
+        address: u64,
+    },
+    /// A node has run in a backward pass that keeps the graph.
+    NodeRetained(Node),
+    /// A node has let go of what it saved, by running or by ending.
+    NodeReleased(Node),
+    /// The tensor whose storage starts here now requires a gradient.
+    Trainable(u64),
 }

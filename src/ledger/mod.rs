@@ -2,10 +2,11 @@
 
 mod books;
 mod event;
-mod growth;
+mod graph;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
+mod tracks;
 mod vmm;
 
 use std::collections::BTreeMap;
@@ -13,10 +14,14 @@ use std::collections::BTreeMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::chunk_map::Span;
+use crate::stack::Role;
 use books::DeviceBooks;
-pub use books::{Alarm, Stats};
+pub use books::{Alarm, Due, Stats, Thresholds};
 pub use event::*;
+use graph::Graph;
+pub use graph::Pinned;
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
+pub use tracks::{Climb, Clock, Mark, Track, TrackId};
 use vmm::Vmm;
 
 #[derive(Default)]
@@ -24,6 +29,7 @@ pub struct Ledger {
     regions: BTreeMap<Key, Region>,
     devices: BTreeMap<Device, DeviceBooks>,
     vmm: Vmm,
+    graph: Graph,
     context_devices: FxHashMap<Context, Device>,
     created_contexts: FxHashSet<Context>,
     /// Regions that a pool's code took and has put no chunk in, with the thread that took each. A caching pool uses a
@@ -36,9 +42,14 @@ impl Ledger {
         self.devices.contains_key(&device)
     }
 
-    /// Sets a device's thresholds, in bytes. It has no effect once the device is known.
-    pub fn open(&mut self, device: Device, growth: Option<u64>, watermark: Option<u64>) {
-        self.devices.entry(device).or_insert_with(|| DeviceBooks::new(growth, watermark));
+    /// It has no effect once the device is known.
+    pub fn open(&mut self, device: Device, thresholds: Thresholds) {
+        self.devices.entry(device).or_insert_with(|| DeviceBooks::new(thresholds));
+    }
+
+    /// Answers `Alarm::Piles` with the bytes of growth that were reported, if any.
+    pub fn looked(&mut self, device: Device, reported: Option<u64>) {
+        self.books(device).looked(reported);
     }
 
     /// Takes the next alarm that an event has raised.
@@ -50,12 +61,12 @@ impl Ledger {
         match event {
             Event::RegionTaken { key, region } => self.take_region(key, region),
             Event::Freed { key, began } => self.free(key, began),
-            Event::ChunkTaken { pool, device, address, chunk } => {
+            Event::ChunkTaken { pool, device, address, chunk, spot } => {
                 match pool.is_async() {
                     true => self.free(Key::Address(address), chunk.origin.time),
                     false => self.claim(pool, address),
                 }
-                self.books(device).take_chunk(pool, address, chunk);
+                self.books(device).take_chunk(pool, address, chunk, spot);
             }
             Event::ChunkReturned { pool, device, address } => {
                 if let Some(books) = self.devices.get_mut(&device) {
@@ -90,7 +101,21 @@ impl Ledger {
                 let primary: Vec<Context> = on_device.filter(|c| !self.created_contexts.contains(c)).collect();
                 primary.into_iter().for_each(|context| self.end_context(context, began));
             }
-            Event::Backward => self.devices.values_mut().for_each(DeviceBooks::backward),
+            Event::Backward => self.devices.values_mut().for_each(|books| books.tracks.backward()),
+            Event::Saved { node, is_new, address } => {
+                if let Some(chunk) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
+                    self.graph.save(node, is_new, (address, chunk.origin.time));
+                }
+            }
+            Event::NodeRetained(node) => self.graph.retain(node),
+            Event::NodeReleased(node) => self.graph.release(node),
+            Event::Trainable(address) => {
+                let mut pools = self.devices.values_mut().flat_map(|books| books.pools.values_mut());
+                // Checkpointing makes leaves of activations too.
+                if let Some(chunk) = pools.find_map(|pool| pool.chunks.get_mut(&address)) {
+                    chunk.is_weight |= chunk.origin.stack.role == Role::Job;
+                }
+            }
         }
     }
 
@@ -103,12 +128,12 @@ impl Ledger {
         self.drop_regions(ended);
     }
 
-    fn take_region(&mut self, key: Key, region: Region) {
+    fn take_region(&mut self, key: Key, mut region: Region) {
         // The driver gives an address out again only after a free, whose event may still be on its way.
         self.free(key, region.origin.time);
         if let Memory::Device(device) = region.memory {
             if region.pool == PoolKind::Unpooled {
-                self.books(device).charge(region.pool, region.bytes, &region.origin);
+                self.books(device).charge(region.pool, region.bytes, &mut region.origin, 0);
             } else if let Key::Address(_) = key {
                 let thread = region.origin.thread;
                 if let Some(index) = self.unclaimed.iter().position(|&(other, _)| other == thread) {
@@ -137,10 +162,10 @@ impl Ledger {
     fn drop_regions(&mut self, keys: impl IntoIterator<Item = Key>) {
         for key in keys {
             self.unclaimed.retain(|&(_, other)| other != key);
-            if let Some(Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, bytes, .. }) =
+            if let Some(Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, bytes, origin, .. }) =
                 self.regions.remove(&key)
             {
-                self.books(device).refund(PoolKind::Unpooled, bytes);
+                self.books(device).refund(PoolKind::Unpooled, bytes, &origin);
             }
         }
     }
@@ -166,9 +191,10 @@ impl Ledger {
         let Memory::Device(device) = region.memory else { return };
         let books = self.devices.entry(device).or_default();
         if previous == PoolKind::Unpooled && pool != previous {
-            books.refund(previous, region.bytes);
+            books.refund(previous, region.bytes, &region.origin);
+            region.origin.track = None;
         } else if pool == PoolKind::Unpooled && pool != previous {
-            books.charge(pool, region.bytes, &region.origin);
+            books.charge(pool, region.bytes, &mut region.origin, 0);
         }
     }
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Chunk, Device, DriverPool, Key, Ledger, Memory, Origin, PoolKind, Region, Stats};
+use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
+use super::{Track, TrackId};
 use crate::chunk_map::Span;
 
 #[derive(Debug, Default)]
@@ -17,10 +18,30 @@ pub struct Snapshot {
 #[derive(Debug, Default)]
 pub struct DeviceSnapshot {
     pub peak: u64,
+    /// Of the latest steps, and so without a spike at the start.
+    pub recent_peak: u64,
     pub pools: BTreeMap<PoolKind, PoolSnapshot>,
     pub driver_pools: Vec<DriverPool>,
     /// The regions of `PoolKind::Unpooled`. Arrays and unmapped handles have no address.
     pub unpooled: Vec<(Option<u64>, Region)>,
+    pub clock: Clock,
+    /// Those that have risen, or whose requests have grown.
+    pub tracks: Vec<(TrackId, Track)>,
+    /// The chunks that autograd pins, by address.
+    pub pinned: FxHashMap<u64, Pinned>,
+    /// Every node that pins one, with the chunk's address.
+    pub pins: Vec<(Node, u64)>,
+}
+
+impl DeviceSnapshot {
+    /// The chunks of every pool, each with its address.
+    pub fn chunks(&self) -> impl Iterator<Item = &(u64, Chunk)> {
+        self.pools.values().flat_map(|pool| &pool.chunks)
+    }
+
+    pub fn in_use(&self) -> u64 {
+        self.pools.values().map(|pool| pool.stats.in_use).sum()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -28,6 +49,8 @@ pub struct PoolSnapshot {
     pub stats: Stats,
     /// What the pool's regions add up to.
     pub reserved: u64,
+    /// It maps its regions page by page, as PyTorch does with expandable segments.
+    pub is_mapped: bool,
     /// Pages mapped end to end in one reservation make one region.
     pub regions: Vec<(Span, Origin)>,
     /// By address, in no order.
@@ -44,8 +67,22 @@ impl Ledger {
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
         for (&device, books) in &self.devices {
-            let driver_pools = books.driver_pools.iter().copied().collect();
-            snapshot.devices.insert(device, DeviceSnapshot { peak: books.peak, driver_pools, ..Default::default() });
+            let has_moved = |(_, track): &(TrackId, &Track)| track.climb.last.rises > 1 || track.records > 2;
+            let mut copy = DeviceSnapshot {
+                peak: books.peak,
+                recent_peak: books.recent_peak(),
+                driver_pools: books.driver_pools.iter().copied().collect(),
+                clock: books.tracks.clock,
+                tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
+                ..Default::default()
+            };
+            for ((address, made), pinned) in self.graph.pins() {
+                if books.pools.values().any(|pool| pool.chunks.get(&address).is_some_and(|c| c.origin.time == made)) {
+                    copy.pinned.entry(address).or_insert(pinned).is_retained |= pinned.is_retained;
+                    copy.pins.push((pinned.node, address));
+                }
+            }
+            snapshot.devices.insert(device, copy);
             for (&kind, pool) in &books.pools {
                 let copy = snapshot.pool(device, kind);
                 copy.stats = pool.stats;
@@ -97,7 +134,8 @@ impl Ledger {
                 && region.pool != PoolKind::Unpooled
                 && !self.is_unclaimed(key, device, region.pool)
             {
-                let regions = &mut snapshot.pool(device, region.pool).regions;
+                let PoolSnapshot { regions, is_mapped, .. } = snapshot.pool(device, region.pool);
+                *is_mapped = true;
                 match regions.last_mut() {
                     Some((last, _)) if last.end() == span.start && !self.vmm.starts_reservation(span.start) => {
                         last.bytes += span.bytes;

@@ -4,7 +4,7 @@ use super::*;
 use crate::stack::tests::python;
 
 pub fn origin(time: u64) -> Origin {
-    Origin { stack: python(&[("/job/train.py", "main", 7)]), time: Time(time), thread: 1 }
+    Origin { stack: python(&[("/job/train.py", "main", 7)]), time: Time(time), thread: 1, track: None }
 }
 
 pub fn region(memory: Memory, bytes: u64, pool: PoolKind, time: u64) -> Region {
@@ -16,7 +16,7 @@ pub fn take_region(start: u64, bytes: u64, pool: PoolKind, time: u64) -> Event {
 }
 
 pub fn take_chunk(pool: PoolKind, address: u64, bytes: u64) -> Event {
-    Event::ChunkTaken { pool, device: 0, address, chunk: Chunk { bytes, origin: origin(0) } }
+    Event::ChunkTaken { pool, device: 0, address, chunk: Chunk::new(bytes, origin(0), None), spot: 0 }
 }
 
 pub fn ledger_after(events: impl IntoIterator<Item = Event>) -> Ledger {
@@ -73,7 +73,7 @@ fn pages_merge_within_a_reservation_and_not_across_two() {
 #[test]
 fn the_watermark_counts_chunks_and_not_the_cache_and_sounds_once() {
     let mut ledger = Ledger::default();
-    ledger.open(0, None, Some(50));
+    ledger.open(0, Thresholds { watermark: Some(50), ..Thresholds::default() });
     ledger.apply(take_region(0, 1000, PoolKind::PyTorch, 0));
     let mut take = |address| {
         ledger.apply(take_chunk(PoolKind::PyTorch, address, 25));
@@ -113,7 +113,13 @@ fn operate(model: &mut Vec<Entry>, (operation, a, b, bytes): (u8, u64, u64, u64)
         }
         2 if is_free => {
             model.push(Entry { address: Some(address), is_async: true, ..entry });
-            Event::ChunkTaken { pool: PoolKind::Async, device, address, chunk: Chunk { bytes, origin: region.origin } }
+            Event::ChunkTaken {
+                pool: PoolKind::Async,
+                device,
+                address,
+                chunk: Chunk::new(bytes, region.origin, None),
+                spot: 0,
+            }
         }
         3 => {
             model.retain(|entry| entry.address != Some(address));

@@ -14,8 +14,9 @@ pub struct Folder {
 }
 
 /// A report's two files.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Files {
+    pub number: u32,
     pub log: PathBuf,
     pub json: PathBuf,
 }
@@ -39,7 +40,8 @@ impl Folder {
             let stem = format!("{host}-{}{rank}-{:03}", process.pid, self.last_number);
             let path = |trigger: Trigger, extension| self.path.join(format!("{stem}-{}.{extension}", trigger.name()));
             if !Trigger::ALL.into_iter().any(|other| path(other, "json").exists() || path(other, "log").exists()) {
-                return Files { log: path(report.trigger, "log"), json: path(report.trigger, "json") };
+                let (log, json) = (path(report.trigger, "log"), path(report.trigger, "json"));
+                return Files { number: self.last_number, log, json };
             }
         }
     }

@@ -1,42 +1,63 @@
-//! Decides what becomes of each report: its files, its words on stderr, and whether it folds, goes or is withdrawn.
+//! Decides what becomes of each report: its files, and whether it folds, goes or is withdrawn.
 //!
 //! The methods return the text for stderr, since only the shim can write there without risk to the job.
 
+mod ending;
 mod folder;
 #[cfg(test)]
 mod tests;
+mod voice;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::config::{Config, Stderr};
+use crate::config::Config;
+use crate::diagnose::Draft;
 use crate::render;
-use crate::report::{self, Failure, Occasion, Report};
-use crate::stack::Stack;
+use crate::report::{Failure, Occasion, Outcome, Report};
+pub use ending::Ending;
 use folder::{Files, Folder};
+use voice::{Said, Voice};
 
 /// Repeats of one OOM may cost this much time, and a twentieth of the run beyond it. The rest are only counted.
 const TIME_FOR_REPEATS: Duration = Duration::from_secs(1);
-const MOST_RETRIED_SITES: usize = 64;
 
 struct Entry {
     files: Files,
-    failure: Option<Failure>,
+    oom: Option<Oom>,
+    said: Said,
+}
+
+struct Oom {
+    failure: Failure,
+    is_first: bool,
+    /// PyTorch raises it as an exception, which the job may well catch.
+    is_raised: bool,
+    names_a_leak: bool,
     count: u64,
-    written_count: u64,
-    is_first_oom: bool,
+    /// The thread that learns of it. For a failure in a backward pass, that is not the one that failed.
+    catcher: u32,
+    has_gone_on: bool,
+    /// The count and the outcome that are on disk.
+    written: (u64, Option<Outcome>),
+}
+
+/// A report that is on disk, and waits for a walk of Python's objects.
+pub struct Waiting {
+    pub draft: Draft,
+    files: Files,
+    is_repeat: bool,
 }
 
 pub struct Publisher {
     folder: Folder,
-    stderr: Stderr,
+    voice: Voice,
     most: usize,
     /// The latest is last.
     entries: Vec<Entry>,
-    ooms_announced: usize,
-    /// Sites whose failures have been withdrawn before. They get one line on stderr, and not a screen.
-    retried: Vec<Arc<Stack>>,
+    waiting: Option<Waiting>,
+    /// How many OOMs have become exceptions, including those whose reports have gone.
+    raised: u64,
     started: Instant,
     spent_on_repeats: Duration,
 }
@@ -45,128 +66,132 @@ impl Publisher {
     pub fn new(config: &Config, start_folder: &Path) -> Self {
         Publisher {
             folder: Folder::new(start_folder.join(&config.dir)),
-            stderr: config.stderr,
+            voice: Voice::new(config),
             most: config.max_reports,
             entries: Vec::new(),
-            ooms_announced: 0,
-            retried: Vec::new(),
+            waiting: None,
+            raised: 0,
             started: Instant::now(),
             spent_on_repeats: Duration::ZERO,
         }
     }
 
-    pub fn publish(&mut self, occasion: &Occasion, make: impl FnOnce() -> Report) -> String {
-        let Occasion::Oom(failure) = occasion else {
-            return self.add(&make(), None, false);
-        };
-        let is_same = |old: &Failure| old.is_same(failure);
-        if let Some(index) = self.entries.iter().position(|entry| entry.failure.as_ref().is_some_and(is_same)) {
-            return self.fold(index, make);
+    /// `may_wait`: the job is in Python, and will soon come to a point at which `take_waiting` is called.
+    pub fn publish(&mut self, occasion: &Occasion, may_wait: bool, make: impl FnOnce() -> Draft) -> String {
+        let overdue = self.stop_waiting();
+        let Occasion::Oom(failure) = occasion else { return overdue + &self.add(make(), None, may_wait) };
+        self.went_on(failure.origin.thread);
+        let is_raised = may_wait && (failure.call.is_none() || failure.message.is_some());
+        self.raised += u64::from(is_raised);
+        let is_same = |entry: &Entry| entry.oom.as_ref().is_some_and(|oom| oom.failure.is_same(failure));
+        if let Some(index) = self.entries.iter().position(is_same) {
+            return overdue + &self.fold(index, failure, may_wait, make);
         }
-        let stack = &failure.origin.stack;
-        let is_retry_of = |last: &Failure| {
-            last.origin.stack == *stack || (last.bytes == failure.bytes && last.origin.stack.is_nearly(stack))
+        let oom = Oom {
+            failure: failure.clone(),
+            is_first: self.latest_oom().is_none(),
+            is_raised,
+            names_a_leak: false,
+            count: 1,
+            catcher: failure.origin.thread,
+            has_gone_on: false,
+            written: (1, None),
         };
-        let last = self.latest_oom().and_then(|index| self.entries[index].failure.as_ref());
-        let is_retrying = failure.call.is_some() && last.is_some_and(is_retry_of);
-        let is_brief = is_retrying || self.retried.contains(stack) || self.ooms_announced >= self.most;
-        self.ooms_announced += usize::from(!is_brief);
-        self.add(&make(), Some(failure.clone()), is_brief)
+        overdue + &self.add(make(), Some(oom), may_wait)
+    }
+
+    pub fn take_waiting(&mut self, is_wanted: impl FnOnce(&Report) -> bool) -> Option<Waiting> {
+        self.waiting.take_if(|waiting| is_wanted(&waiting.draft.report))
+    }
+
+    /// Takes a report back after the walk, which took this long.
+    pub fn amend(&mut self, waiting: Waiting, walk: Option<Duration>) -> String {
+        let Waiting { draft, files, is_repeat } = waiting;
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.files == files) else { return String::new() };
+        if let Some(walk) = walk {
+            let began = Instant::now();
+            _ = self.folder.write(&files, &draft.report, &render::log(&draft.report));
+            self.spent_on_repeats += if is_repeat { walk + began.elapsed() } else { Duration::ZERO };
+        }
+        entry.oom.iter_mut().for_each(|oom| oom.names_a_leak = draft.names_a_leak);
+        self.voice.after_walk(entry, &draft)
+    }
+
+    /// The walk has not come, and what there is to say must be said without it.
+    fn stop_waiting(&mut self) -> String {
+        self.waiting.take().map_or(String::new(), |waiting| self.amend(waiting, None))
     }
 
     /// Takes back the OOMs for which a retry has succeeded.
     pub fn withdraw(&mut self, is_retried: impl Fn(&Failure) -> bool) -> String {
-        let gone: Vec<Entry> = self.entries.extract_if(.., |e| e.failure.as_ref().is_some_and(&is_retried)).collect();
-        for entry in &gone {
-            self.folder.remove(&entry.files);
-            let stack = entry.failure.as_ref().map(|failure| &failure.origin.stack);
-            if let Some(stack) = stack.filter(|s| self.retried.len() < MOST_RETRIED_SITES && !self.retried.contains(s))
-            {
-                self.retried.push(stack.clone());
-            }
+        let is_gone = |entry: &mut Entry| entry.oom.as_ref().is_some_and(|oom| is_retried(&oom.failure));
+        let gone: Vec<Entry> = self.entries.extract_if(.., is_gone).collect();
+        gone.iter().for_each(|entry| self.folder.remove(&entry.files));
+        let gone: Vec<Oom> = gone.into_iter().filter_map(|entry| entry.oom).collect();
+        if let Some(first) = self.ooms().next().filter(|_| gone.iter().any(|oom| oom.is_first)) {
+            first.is_first = true;
         }
-        if gone.iter().any(|entry| entry.is_first_oom)
-            && let Some(first) = self.entries.iter_mut().find(|entry| entry.failure.is_some())
-        {
-            first.is_first_oom = true;
-        }
-        match gone.is_empty() || self.stderr == Stderr::Off {
-            true => String::new(),
-            false => "whyoom: a retry succeeded, so that was no OOM and its report is withdrawn\n".into(),
-        }
+        self.voice.withdrawn(&gone)
     }
 
-    /// Brings the counts on disk up to date.
-    pub fn finish(&mut self) {
-        for entry in self.entries.iter_mut().filter(|entry| entry.written_count < entry.count) {
-            if let Some(mut report) = report::load(&entry.files.json).ok().and_then(|mut reports| reports.pop()) {
-                set_count(&mut report, entry);
-                _ = self.folder.write(&entry.files, &report, &render::log(&report));
-            }
-        }
+    fn ooms(&mut self) -> impl DoubleEndedIterator<Item = &mut Oom> {
+        self.entries.iter_mut().filter_map(|entry| entry.oom.as_mut())
     }
 
     fn latest_oom(&self) -> Option<usize> {
-        self.entries.iter().rposition(|entry| entry.failure.is_some())
+        self.entries.iter().rposition(|entry| entry.oom.is_some())
     }
 
-    fn add(&mut self, report: &Report, failure: Option<Failure>, is_brief: bool) -> String {
-        let is_first_oom = failure.is_some() && self.latest_oom().is_none();
-        let files = self.folder.next_files(report);
-        let text = self.write(&files, report, is_brief);
-        self.entries.push(Entry { files, failure, count: 1, written_count: 1, is_first_oom });
+    fn add(&mut self, draft: Draft, oom: Option<Oom>, may_wait: bool) -> String {
+        let mut entry = Entry { files: self.folder.next_files(&draft.report), oom, said: Said::Nothing };
+        let log = render::log(&draft.report);
+        let text = match self.folder.write(&entry.files, &draft.report, &log) {
+            Ok(()) => {
+                let previous = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref());
+                let text = self.voice.at_once(&mut entry, &draft.report, previous, may_wait);
+                self.waiting = may_wait.then(|| Waiting { draft, files: entry.files.clone(), is_repeat: false });
+                text
+            }
+            Err(error) => {
+                let folder = self.folder.path().display();
+                format!("{log}whyoom: cannot write to {folder}: {error}. The full report is above.\n")
+            }
+        };
+        self.entries.push(entry);
         while self.entries.len() > self.most {
             let latest_oom = self.latest_oom();
-            let may_go = |&index: &usize| !self.entries[index].is_first_oom && Some(index) != latest_oom;
+            let is_first_oom = |index: usize| self.entries[index].oom.as_ref().is_some_and(|oom| oom.is_first);
+            let may_go = |&index: &usize| !is_first_oom(index) && Some(index) != latest_oom;
             let Some(oldest) = (0..self.entries.len() - 1).find(may_go) else { break };
             self.folder.remove(&self.entries.remove(oldest).files);
         }
         text
     }
 
-    fn fold(&mut self, index: usize, make: impl FnOnce() -> Report) -> String {
+    fn fold(&mut self, index: usize, failure: &Failure, may_wait: bool, make: impl FnOnce() -> Draft) -> String {
         let was_latest = self.latest_oom() == Some(index);
-        let mut entry = self.entries.remove(index);
-        entry.count += 1;
-        let mut text = String::new();
-        if self.spent_on_repeats <= TIME_FOR_REPEATS + self.started.elapsed() / 20 {
-            let began = Instant::now();
-            let mut report = make();
-            set_count(&mut report, &mut entry);
-            let is_written = self.folder.write(&entry.files, &report, &render::log(&report)).is_ok();
-            // Otherwise the last words on stderr would be about some other failure.
-            if !was_latest && is_written && self.stderr != Stderr::Off {
-                text = one_line(&report, &entry.files);
-            }
-            self.spent_on_repeats += began.elapsed();
+        self.entries[index..].rotate_left(1);
+        if let Some(oom) = self.ooms().next_back() {
+            (oom.count, oom.catcher, oom.has_gone_on) = (oom.count + 1, failure.origin.thread, false);
         }
-        self.entries.push(entry);
+        if self.spent_on_repeats > TIME_FOR_REPEATS + self.started.elapsed() / 20 {
+            return String::new();
+        }
+        let began = Instant::now();
+        let draft = self.rewrite_latest(make());
+        self.spent_on_repeats += began.elapsed();
+        let Some((draft, entry)) = draft.zip(self.entries.last_mut()) else { return String::new() };
+        let text = self.voice.repeated(entry, &draft.report, was_latest);
+        self.waiting = may_wait.then(|| Waiting { draft, files: entry.files.clone(), is_repeat: true });
         text
     }
 
-    fn write(&mut self, files: &Files, report: &Report, is_brief: bool) -> String {
-        let log = render::log(report);
-        if let Err(error) = self.folder.write(files, report, &log) {
-            let folder = self.folder.path().display();
-            return format!("{log}whyoom: cannot write to {folder}: {error}. The full report is above.\n");
-        }
-        let pointer = format!("Full report: {}\n", files.log.display());
-        match self.stderr {
-            Stderr::Off => String::new(),
-            Stderr::Full => log + &pointer,
-            Stderr::Summary if is_brief => one_line(report, files),
-            Stderr::Summary => render::summary(report) + &pointer,
-        }
+    /// Replaces the latest OOM's report, and gives the draft back if that worked.
+    fn rewrite_latest(&mut self, mut draft: Draft) -> Option<Draft> {
+        let index = self.latest_oom()?;
+        let Entry { files, oom: Some(oom), .. } = &mut self.entries[index] else { return None };
+        draft.report.request.as_mut()?.count = oom.count;
+        oom.written = (oom.count, None);
+        self.folder.write(files, &draft.report, &render::log(&draft.report)).ok().map(|()| draft)
     }
-}
-
-fn set_count(report: &mut Report, entry: &mut Entry) {
-    entry.written_count = entry.count;
-    if let Some(request) = &mut report.request {
-        request.count = entry.count;
-    }
-}
-
-fn one_line(report: &Report, files: &Files) -> String {
-    format!("{}; see {}\n", render::headline(report), files.log.display())
 }

@@ -4,7 +4,8 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::ledger::Ledger;
-use crate::render::tests::{failure, report_on};
+use crate::render::tests::{draft_on, failure};
+use crate::report;
 
 fn publisher(most: usize) -> (Publisher, TempDir) {
     let start = TempDir::new().unwrap();
@@ -12,7 +13,7 @@ fn publisher(most: usize) -> (Publisher, TempDir) {
 }
 
 fn publish(publisher: &mut Publisher, occasion: Occasion) -> String {
-    publisher.publish(&occasion, || report_on(&Ledger::default(), &occasion))
+    publisher.publish(&occasion, false, || draft_on(&Ledger::default(), &occasion))
 }
 
 fn logs(start: &TempDir) -> Vec<String> {
@@ -39,9 +40,12 @@ fn repeats_that_were_only_counted_reach_the_file_in_the_end() {
     publish(&mut publisher, Occasion::Oom(failure(5)));
     publisher.spent_on_repeats = Duration::from_secs(3600);
     for _ in 0..6 {
-        assert_eq!(publisher.publish(&Occasion::Oom(failure(5)), || unreachable!("there is no time for it")), "");
+        assert_eq!(
+            publisher.publish(&Occasion::Oom(failure(5)), false, || unreachable!("there is no time for it")),
+            ""
+        );
     }
-    publisher.finish();
+    publisher.finish(Ending::Status(0));
     let (reports, _) = report::load_all(start.path());
     assert_eq!(reports.iter().map(|report| report.request.as_ref().unwrap().count).collect::<Vec<_>>(), [7]);
 }
@@ -60,4 +64,23 @@ fn a_withdrawn_report_leaves_nothing() {
     publish(&mut publisher, Occasion::Oom(failure(5)));
     assert!(publisher.withdraw(|_| true).contains("withdrawn"));
     assert_eq!(fs::read_dir(start.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn the_fatal_oom_is_last_in_the_folder_and_up_to_date_though_it_folded_into_a_caught_one() {
+    let (mut publisher, start) = publisher(20);
+    [5, 6].into_iter().for_each(|bytes| _ = publish(&mut publisher, Occasion::Oom(failure(bytes))));
+    publisher.spent_on_repeats = Duration::from_secs(3600);
+    publish(&mut publisher, Occasion::Oom(failure(5)));
+    publisher.catch_up(|failure| {
+        let mut draft = draft_on(&Ledger::default(), &Occasion::Oom(failure.clone()));
+        draft.report.notes.push("made again".into());
+        draft
+    });
+    publisher.finish(Ending::UncaughtOom);
+    publisher.finish(Ending::Status(1));
+    assert_eq!(logs(&start), ["002-oom", "003-oom"]);
+    let state = |report: Report| report.request.map(|r| (r.bytes, r.count, r.outcome, report.notes.len()));
+    let states: Vec<_> = report::load_all(start.path()).0.into_iter().filter_map(state).collect();
+    assert_eq!(states, [(Some(6), 1, Some(Outcome::Caught), 0), (Some(5), 2, Some(Outcome::Fatal), 1)]);
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::put;
 use super::words::{NOT_OBSERVED, observed, place_and_op};
 use crate::report::{Chunk, Device, Pool, Report};
+use crate::shape;
 use crate::units::Bytes;
 
 const BINS: usize = 21;
@@ -69,7 +70,10 @@ fn by_address(out: &mut String, report: &Report, pool: &Pool) {
             let stack = &report.stacks[origin.stack];
             let location = stack.location.map(|frame| &report.frames[frame]);
             let place = places[origin.stack].get_or_insert_with(|| place_and_op(location, stack.op.as_deref()));
-            put!(out, "InUse at {address} of size {} by {place}, stack {}", chunk.bytes, origin.stack);
+            let tensor = shape::describe(chunk.dtype.as_deref(), chunk.shape.as_deref());
+            let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor}"));
+            let saved = if chunk.saved_for_backward { ", saved for backward" } else { "" };
+            put!(out, "InUse at {address} of size {} by {place}, stack {}{tensor}{saved}", chunk.bytes, origin.stack);
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The `.log` file: the summary, the failed request, the ledgers, every site's stacks, and the BFC dumps.
+//! The `.log` file: the summary, the findings, the failed request, the ledgers, every site's stacks, and the BFC dumps.
 
 use super::words::{self, NOT_OBSERVED, counted, full_place, observed};
-use super::{bfc, put, summary};
+use super::{bfc, findings, put, summary};
 use crate::report::{Device, Frame, Report, Request, Stack};
 use crate::units::Bytes;
 
@@ -13,6 +13,10 @@ pub fn log(report: &Report) -> String {
     let process = &report.process;
     put!(out, "Command: {}", process.command.join(" "));
     put!(out, "Host {}, {:.1} s after the start, whyoom {}", process.host, report.seconds, report.version);
+    if report.findings.len() > 1 {
+        heading(&mut out, "Further findings");
+        report.findings[1..].iter().for_each(|next| findings::in_full(&mut out, report, next, "Also", usize::MAX));
+    }
     if !report.notes.is_empty() {
         heading(&mut out, "Notes");
         report.notes.iter().for_each(|note| put!(out, "{note}"));

@@ -1,15 +1,17 @@
 //! Draws a report. Each format has its file.
 
 mod bfc;
+mod findings;
 mod log;
 mod summary;
 #[cfg(test)]
 pub(crate) mod tests;
 mod words;
 
+pub use findings::verdict;
 pub use log::log;
 pub use summary::{headline, summary};
-pub use words::printable;
+pub use words::{counted, other_process, printable};
 
 /// Appends a line to a `String`, with any control character from the job's own text made harmless.
 macro_rules! put {

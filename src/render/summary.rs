@@ -1,10 +1,13 @@
-//! The first screen: at most 39 lines, which leaves one for the log's path.
+//! The first screen.
 
 use super::words::{self, counted, place_and_op, shorten};
-use super::{bfc, printable, put};
-use crate::report::{Chunk, Device, MemoryKind, Pool, Report, Request, Site, StepKind, Trigger};
+use super::{bfc, findings, printable, put};
+use crate::report::{Chunk, Device, MemoryKind, Outcome, Pool, Report, Request, Site, StepKind, Trigger};
+use crate::shape;
 use crate::units::Bytes;
 
+/// It leaves two of 40 for the log's path and for how the job ended.
+const MOST_LINES: usize = 38;
 const MOST_SITES: usize = 8;
 const MOST_NOTES: usize = 4;
 const MOST_PROCESSES: usize = 3;
@@ -20,12 +23,15 @@ pub fn summary(report: &Report) -> String {
         }
     }
     put!(out);
+    findings::first_screen(&mut out, report);
     let shown = main_device(report);
     if let Some(device) = shown {
         one_device(&mut out, device, report.request.as_ref());
     }
     the_rest(&mut out, report, shown);
-    top_sites(&mut out, report, shown);
+    // The table has four lines besides its sites, which take two each.
+    let left = MOST_LINES.saturating_sub(out.lines().count() + report.notes.len().min(MOST_NOTES) + 4);
+    top_sites(&mut out, report, shown, MOST_SITES.min(left / 2));
     for note in report.notes.iter().take(MOST_NOTES) {
         put!(out, "Note: {note}");
     }
@@ -61,6 +67,8 @@ fn failure(report: &Report, request: &Request, gpu: &str, who: &str) -> String {
         MemoryKind::Pinned => "out of pinned host memory".into(),
         MemoryKind::Managed => "out of managed memory".into(),
     };
+    let tensor = shape::describe(request.dtype.as_deref(), request.shape.as_deref());
+    let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor},"));
     let wanted = match (request.bytes, &request.call) {
         (Some(bytes), Some(call)) => format!("{} wanted by {call}", Bytes(bytes)),
         (Some(bytes), None) => format!("{} wanted", Bytes(bytes)),
@@ -69,7 +77,12 @@ fn failure(report: &Report, request: &Request, gpu: &str, who: &str) -> String {
     };
     let at = place_and_op(request.location.as_ref(), report.stacks[request.stack].op.as_deref());
     let times = if request.count > 1 { format!(", {} times", request.count) } else { String::new() };
-    format!("{what} {who}: {wanted} at {at}{times}")
+    let outcome = match request.outcome {
+        Some(Outcome::Caught) => "; the job caught it",
+        Some(Outcome::Fatal) => "; it ended the job",
+        None => "",
+    };
+    format!("{what} {who}: {wanted}{tensor} at {at}{times}{outcome}")
 }
 
 fn in_use(device: &Device) -> u64 {
@@ -140,7 +153,7 @@ fn the_rest(out: &mut String, report: &Report, shown: Option<&Device>) {
     }
 }
 
-fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>) {
+fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: usize) {
     let failed_kind = report.request.as_ref().map(|request| request.memory).filter(|&kind| kind != MemoryKind::Device);
     let is_relevant = |site: &&Site| match (failed_kind, shown) {
         (Some(kind), _) => site.memory == kind,
@@ -148,21 +161,23 @@ fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>) {
         (None, None) => true,
     };
     let sites: Vec<&Site> = report.sites.iter().filter(is_relevant).collect();
+    let has_trends = sites.iter().take(most).any(|site| site.bytes_per_step.is_some());
+    let trend = |text: &str| if has_trends { format!("{text:>16}  ") } else { String::new() };
     if !sites.is_empty() {
         put!(out);
-        put!(out, "{:>10} {:>6}  site", "live", "count");
+        put!(out, "{:>10} {:>6}  {}site", "live", "count", trend("trend"));
     }
-    for site in sites.iter().take(MOST_SITES) {
-        let at = words::site(site);
-        put!(out, "{:>10} {:>6}  {at}", Bytes(site.bytes), site.count);
+    for site in sites.iter().take(most) {
+        let rate = site.bytes_per_step.map_or(String::new(), |bytes| format!("+{}/step", Bytes(bytes)));
+        put!(out, "{:>10} {:>6}  {}{}", Bytes(site.bytes), site.count, trend(&rate), words::site(site));
         if let Some(source) = site.location.as_ref().and_then(|at| at.source.as_ref()) {
-            put!(out, "{:21}{}", "", shorten(source, 95));
+            put!(out, "{:21}{}{}", "", trend(""), shorten(source, 95 - trend("").len()));
         }
     }
-    if let Some(rest) = sites.get(MOST_SITES..).filter(|rest| !rest.is_empty()) {
+    if let Some(rest) = sites.get(most..).filter(|rest| !rest.is_empty()) {
         let count = rest.iter().fold(0u64, |sum, site| sum.saturating_add(site.count));
         let bytes = Bytes(rest.iter().map(|site| site.bytes).sum());
-        put!(out, "{bytes:>10} {count:>6}  at {}", counted(rest.len() as u64, "other site"));
+        put!(out, "{bytes:>10} {count:>6}  {}at {}", trend(""), counted(rest.len() as u64, "other site"));
     }
     put!(out);
 }

@@ -1,6 +1,7 @@
 use std::time::SystemTime;
 
 use super::*;
+use crate::diagnose::Draft;
 use crate::ledger::tests::{ledger_after, origin, region, take_chunk, take_region};
 use crate::ledger::{Chunk, Event, Key, Ledger, Memory, Origin, PoolKind, Region, Time};
 use crate::report::{self, DeviceProbe, Failure, Observations, Occasion, Process, ProcessProbe, Report};
@@ -10,12 +11,16 @@ use crate::symbols::Symbols;
 const MIB: u64 = 1 << 20;
 
 pub fn failure(bytes: u64) -> Failure {
-    let (memory, pool) = (Some(Memory::Device(0)), PoolKind::PyTorch);
-    Failure { memory, bytes: Some(bytes), pool, call: None, message: None, origin: origin(0) }
+    Failure::new(Some(Memory::Device(0)), Some(bytes), PoolKind::PyTorch, origin(0))
 }
 
 pub fn report_on(ledger: &Ledger, occasion: &Occasion) -> Report {
-    let process = |pid, mib| ProcessProbe { pid, command: Some("python serve.py".into()), bytes: Some(mib * MIB) };
+    draft_on(ledger, occasion).report
+}
+
+pub fn draft_on(ledger: &Ledger, occasion: &Occasion) -> Draft {
+    let command = || Some("python serve.py".into());
+    let process = |pid, mib| ProcessProbe { pid, command: command(), bytes: Some(mib * MIB), sibling_rank: None };
     let probe = DeviceProbe {
         total: Some(1024 * MIB),
         free: Some(50 * MIB),
@@ -29,6 +34,7 @@ pub fn report_on(ledger: &Ledger, occasion: &Occasion) -> Report {
         now: Time(0),
         probes: [(0, probe)].into(),
         notes: vec![],
+        allocator_settings: None,
     };
     report::build(occasion, ledger.snapshot(), seen, &mut Symbols::default())
 }
@@ -80,18 +86,23 @@ fn the_fullest_summary_fits_a_screen_and_has_no_escape_codes() {
             pool: PoolKind::PyTorch,
             device: n % 4,
             address: n.into(),
-            chunk: Chunk { bytes: 1, origin },
+            chunk: Chunk::new(1, origin, None),
+            spot: 0,
         }
     });
     let failure = Failure { message: Some("no\nroom".into()), ..failure(1) };
     let mut report = report_on(&ledger_after(chunks), &Occasion::Oom(failure));
     report.notes = vec!["note".into(); 9];
+    let (evidence, fix) = ("word ".repeat(300), "word ".repeat(300));
+    let (location, holder) = (report.sites[0].location.clone(), Some("x".into()));
+    report.findings = vec![report::Finding { evidence, fix, location, holder, ..Default::default() }; 9];
     let others = report.devices[0].ledger.other_processes.as_mut().unwrap();
     *others = vec![others[0].clone(); 9];
     let locations = report.sites.iter_mut().map(|site| &mut site.location);
+    let locations = locations.chain(report.findings.iter_mut().map(|finding| &mut finding.location));
     for frame in locations.chain(report.request.as_mut().map(|request| &mut request.location)).flatten() {
         frame.source = Some("x = y".into());
     }
-    assert!((30..40).contains(&summary(&report).lines().count()));
+    assert!((30..=38).contains(&summary(&report).lines().count()));
     assert!(!log(&report).contains('\x1b'));
 }

@@ -71,7 +71,8 @@ pub fn place_and_op(frame: Option<&Frame>, op: Option<&str>) -> String {
 
 pub fn site(site: &Site) -> String {
     let library = site.library.as_ref().map_or(String::new(), |library| format!(", through {library}"));
-    place_and_op(site.location.as_ref(), site.op.as_deref()) + &library
+    let tensor = site.tensor.as_ref().map_or(String::new(), |tensor| format!(", {tensor}"));
+    place_and_op(site.location.as_ref(), site.op.as_deref()) + &library + &tensor
 }
 
 pub fn site_memory(site: &Site) -> String {

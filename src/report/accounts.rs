@@ -22,12 +22,14 @@ pub struct DeviceProbe {
     pub has_host_pids: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct ProcessProbe {
     pub pid: u32,
     /// Of the process with that id here, which in a container may be a different one.
     pub command: Option<String>,
     pub bytes: Option<u64>,
+    /// Of the process with that id here too.
+    pub sibling_rank: Option<u32>,
 }
 
 pub fn settle(device: &DeviceSnapshot, pools: &[Pool], probe: &DeviceProbe, own_pid: u32) -> Accounts {
@@ -80,6 +82,7 @@ fn other_processes(probe: &DeviceProbe, own_pid: u32, own_bytes: u64) -> Option<
         command: process.command.clone().filter(|_| ids_match),
         bytes: process.bytes,
         likely: !ids_match,
+        sibling_rank: process.sibling_rank.filter(|_| ids_match),
     };
     let mut others: Vec<_> = listed.iter().filter(|p| own.is_none_or(|own| own.pid != p.pid)).map(describe).collect();
     others.sort_by_key(|process| Reverse(process.bytes));
@@ -92,7 +95,12 @@ mod tests {
 
     /// This process is 7, and holds 100 bytes.
     fn others(listed: &[(u32, Option<u64>)]) -> Option<Vec<(u32, bool, bool)>> {
-        let processes = listed.iter().map(|&(pid, bytes)| ProcessProbe { pid, bytes, command: Some("job".into()) });
+        let processes = listed.iter().map(|&(pid, bytes)| ProcessProbe {
+            pid,
+            bytes,
+            command: Some("job".into()),
+            sibling_rank: None,
+        });
         let probe = DeviceProbe { processes: Some(processes.collect()), ..DeviceProbe::default() };
         Some(other_processes(&probe, 7, 100)?.iter().map(|p| (p.pid, p.command.is_some(), p.likely)).collect())
     }

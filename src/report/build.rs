@@ -6,8 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use super::source::Sources;
 use super::stacks::StackTable;
-use super::{Device, DeviceProbe, MemoryKind, Process, Report, Request, SCHEMA, Trigger, accounts, pools, sites};
-use crate::ledger::{self, Alarm, Memory, Origin, PoolKind, Snapshot, Time};
+use super::{
+    Device, DeviceProbe, Growth, MemoryKind, Process, Report, Request, SCHEMA, Trigger, accounts, pools, sites,
+};
+use crate::diagnose::{Draft, Evidence};
+use crate::ledger::{self, Memory, Origin, PoolKind, Snapshot, Time};
+use crate::shape::Shape;
+use crate::stack::Stack;
 use crate::symbols::Symbols;
 
 /// A request that failed for want of memory.
@@ -20,9 +25,34 @@ pub struct Failure {
     pub call: Option<&'static str>,
     pub message: Option<String>,
     pub origin: Origin,
+    pub shape: Option<Shape>,
+    /// The pool gave up with no failed call to the driver.
+    pub is_unasked: bool,
+    /// What the driver refused, where that had to come in one piece. A pool asks for more than its caller wants.
+    pub refused_bytes: Option<u64>,
 }
 
 impl Failure {
+    pub fn new(memory: Option<Memory>, bytes: Option<u64>, pool: PoolKind, origin: Origin) -> Failure {
+        Failure {
+            memory,
+            bytes,
+            pool,
+            call: None,
+            message: None,
+            origin,
+            shape: None,
+            is_unasked: false,
+            refused_bytes: None,
+        }
+    }
+
+    /// Whether a later call is another try at this one: through the same stack with any size, or, if it is the thread's
+    /// very next, with the same size through a stack that differs in one frame.
+    pub fn is_retried_by(&self, stack: &Stack, bytes: Option<u64>, is_next: bool) -> bool {
+        *self.origin.stack == *stack || (is_next && self.bytes == bytes && self.origin.stack.is_nearly(stack))
+    }
+
     /// Whether the two fold into one report.
     pub fn is_same(&self, other: &Failure) -> bool {
         (self.bytes, self.memory) == (other.bytes, other.memory) && self.origin.stack == other.origin.stack
@@ -32,7 +62,8 @@ impl Failure {
 #[derive(Debug)]
 pub enum Occasion {
     Oom(Failure),
-    Alarm(ledger::Device, Alarm),
+    Growth(ledger::Device, Growth),
+    Watermark(ledger::Device, u64),
     Signal,
     Exit,
 }
@@ -44,9 +75,10 @@ pub struct Observations {
     pub now: Time,
     pub probes: BTreeMap<ledger::Device, DeviceProbe>,
     pub notes: Vec<String>,
+    pub allocator_settings: Option<(String, String)>,
 }
 
-pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, symbols: &mut Symbols) -> Report {
+pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, symbols: &mut Symbols) -> Draft {
     let now = seen.started + Duration::from_nanos(seen.now.0);
     let mut report = Report {
         schema: SCHEMA,
@@ -70,12 +102,18 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     };
     let mut stacks = StackTable::default();
     set_occasion(&mut report, occasion, &mut stacks);
+    let mut evidence = Evidence { allocator_settings: seen.allocator_settings, ..Evidence::default() };
+    let fullest = snapshot.devices.iter().rev().max_by_key(|(_, device)| (device.in_use(), device.peak));
+    evidence.index = report.device.or(fullest.map(|(&index, _)| index));
     for (index, mut device) in snapshot.devices {
         let probe = seen.probes.remove(&index).unwrap_or_default();
         let pools = pools::build(&mut device, &probe, &mut stacks);
         let ledger = accounts::settle(&device, &pools, &probe, report.process.pid);
         let DeviceProbe { uuid, name, total: total_bytes, .. } = probe;
         report.devices.push(Device { index, uuid, name, total_bytes, peak_in_use_bytes: device.peak, ledger, pools });
+        if evidence.index == Some(index) {
+            evidence.device = device;
+        }
     }
     for (address, region) in &snapshot.off_device {
         let list = if region.memory == Memory::Pinned { &mut report.pinned } else { &mut report.managed };
@@ -86,7 +124,10 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     if let Some(request) = &mut report.request {
         request.location = report.stacks[request.stack].location.map(|frame| report.frames[frame].clone());
     }
-    report
+    if let Occasion::Oom(failure) = occasion {
+        evidence.failure = Some(failure.clone());
+    }
+    Draft::new(report, Evidence { stacks: stacks.ids, ..evidence })
 }
 
 fn set_occasion(report: &mut Report, occasion: &Occasion, stacks: &mut StackTable) {
@@ -95,10 +136,10 @@ fn set_occasion(report: &mut Report, occasion: &Occasion, stacks: &mut StackTabl
             let request = request(failure, stacks);
             (report.trigger, report.device, report.request) = (Trigger::Oom, request.device, Some(request));
         }
-        Occasion::Alarm(device, Alarm::Growth(growth)) => {
+        Occasion::Growth(device, growth) => {
             (report.trigger, report.device, report.growth) = (Trigger::Growth, Some(device), Some(growth));
         }
-        Occasion::Alarm(device, Alarm::Watermark(level)) => {
+        Occasion::Watermark(device, level) => {
             (report.trigger, report.device, report.watermark_bytes) = (Trigger::Watermark, Some(device), Some(level));
         }
         Occasion::Signal => report.trigger = Trigger::Signal,
@@ -116,8 +157,8 @@ fn request(failure: &Failure, stacks: &mut StackTable) -> Request {
     Request {
         bytes: failure.bytes,
         device,
-        shape: None,
-        dtype: None,
+        shape: failure.shape.map(|shape| shape.sizes().collect()),
+        dtype: failure.shape.map(|shape| shape.dtype().into()),
         memory,
         call: failure.call.map(String::from),
         pool: (failure.pool != PoolKind::Unpooled).then(|| pools::name(failure.pool).into()),
@@ -125,6 +166,7 @@ fn request(failure: &Failure, stacks: &mut StackTable) -> Request {
         count: 1,
         thread: failure.origin.thread,
         location: None,
+        outcome: None,
         stack: stacks.origin(&failure.origin).stack,
     }
 }

@@ -5,16 +5,20 @@
 
 mod accounts;
 mod build;
+mod findings;
 mod load;
 mod pools;
 mod sites;
 mod source;
 mod stacks;
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 pub use accounts::{DeviceProbe, ProcessProbe};
 pub use build::{Failure, Observations, Occasion, build};
+pub use findings::{Finding, Rise, Split};
 pub use load::{LoadError, load, load_all};
 
 pub const SCHEMA: u32 = 1;
@@ -107,9 +111,19 @@ pub struct Request {
     pub thread: u32,
     pub location: Option<Frame>,
     pub stack: StackId,
+    /// `None` until the process ends, and after that if it cannot be told.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
 }
 
-/// The least memory in use during a step, at two steps.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Caught,
+    Fatal,
+}
+
+/// The memory that survives from step to step, before the growth and now.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Growth {
     pub from_bytes: u64,
@@ -125,17 +139,6 @@ pub enum StepKind {
     Backward,
     /// From one allocation at a recurring site to the next.
     Site,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub cause: String,
-    pub confidence: String,
-    pub location: Option<Frame>,
-    pub holder: Option<String>,
-    pub bytes: u64,
-    pub evidence: String,
-    pub fix: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -177,6 +180,9 @@ pub struct OtherProcess {
     pub bytes: Option<u64>,
     /// NVML's ids are from another namespace, so this process was told from the others by its size.
     pub likely: bool,
+    /// Its rank, if it is part of the same job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sibling_rank: Option<u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -216,7 +222,7 @@ pub struct Region {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     /// `None` for an array, or for physical memory that is not mapped.
     pub address: Option<u64>,
@@ -227,6 +233,14 @@ pub struct Chunk {
     pub region: Option<usize>,
     /// `None` for a free chunk.
     pub origin: Option<Origin>,
+    /// Of the tensor that it was made for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<Vec<u64>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dtype: Option<Cow<'static, str>>,
+    /// A live autograd node has saved it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub saved_for_backward: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -247,6 +261,12 @@ pub struct Site {
     pub device: Option<u32>,
     pub bytes: u64,
     pub count: u64,
+    /// `None` unless it is rising.
+    #[serde(default)]
+    pub bytes_per_step: Option<u64>,
+    /// Such as `float32[512, 1000]`, where all its chunks have the same.
+    #[serde(default)]
+    pub tensor: Option<String>,
     /// Largest first.
     pub stacks: Vec<StackShare>,
 }

@@ -1,9 +1,11 @@
 //! A device's pools, each with its free chunks worked out.
 
+use rustc_hash::FxHashMap;
+
 use super::stacks::StackTable;
 use super::{Chunk, DeviceProbe, Pool, Region};
 use crate::chunk_map::{self, Span};
-use crate::ledger::{self, DeviceSnapshot, PoolKind, PoolSnapshot};
+use crate::ledger::{self, DeviceSnapshot, Pinned, PoolKind, PoolSnapshot};
 
 pub fn name(kind: PoolKind) -> &'static str {
     match kind {
@@ -40,7 +42,7 @@ pub fn build(device: &mut DeviceSnapshot, probe: &DeviceProbe, stacks: &mut Stac
             pool.limit_bytes = probe.total;
             list_regions(&mut pool, &mut device.unpooled, stacks);
         } else {
-            lay_out(&mut pool, snapshot, stacks);
+            lay_out(&mut pool, snapshot, &device.pinned, stacks);
         }
         if kind.is_async() {
             pool.reserved_bytes = async_cache.as_mut().map(|cache| stats.in_use + std::mem::take(cache));
@@ -54,7 +56,7 @@ pub fn build(device: &mut DeviceSnapshot, probe: &DeviceProbe, stacks: &mut Stac
 
 pub fn whole_region(address: Option<u64>, region: &ledger::Region, stacks: &mut StackTable) -> Chunk {
     let origin = Some(stacks.origin(&region.origin));
-    Chunk { address, bytes: region.bytes, requested_bytes: Some(region.requested), region: None, origin }
+    Chunk { address, bytes: region.bytes, requested_bytes: Some(region.requested), origin, ..Chunk::default() }
 }
 
 fn list_regions(pool: &mut Pool, regions: &mut [(Option<u64>, ledger::Region)], stacks: &mut StackTable) {
@@ -66,7 +68,7 @@ fn list_regions(pool: &mut Pool, regions: &mut [(Option<u64>, ledger::Region)], 
     pool.reserved_bytes = Some(pool.in_use_bytes);
 }
 
-fn lay_out(pool: &mut Pool, snapshot: &mut PoolSnapshot, stacks: &mut StackTable) {
+fn lay_out(pool: &mut Pool, snapshot: &mut PoolSnapshot, pinned: &FxHashMap<u64, Pinned>, stacks: &mut StackTable) {
     snapshot.regions.sort_unstable_by_key(|&(span, _)| span);
     snapshot.chunks.sort_unstable_by_key(|&(address, _)| address);
     for (span, origin) in &snapshot.regions {
@@ -76,13 +78,18 @@ fn lay_out(pool: &mut Pool, snapshot: &mut PoolSnapshot, stacks: &mut StackTable
     let live: Vec<Span> =
         snapshot.chunks.iter().map(|&(start, ref chunk)| Span { start, bytes: chunk.bytes }).collect();
     for tile in chunk_map::tile(&regions, &live) {
+        let chunk = tile.live.map(|index| &snapshot.chunks[index].1);
+        let shape = chunk.and_then(|chunk| chunk.shape);
         pool.chunks.push(Chunk {
             address: Some(tile.span.start),
             bytes: tile.span.bytes,
             // PyTorch tells the size of the block that it chose, and not the size that was asked for.
             requested_bytes: pool.is_async.then_some(tile.span.bytes),
             region: tile.region,
-            origin: tile.live.map(|index| stacks.origin(&snapshot.chunks[index].1.origin)),
+            origin: chunk.map(|chunk| stacks.origin(&chunk.origin)),
+            shape: shape.map(|shape| shape.sizes().collect()),
+            dtype: shape.map(|shape| shape.dtype().into()),
+            saved_for_backward: chunk.is_some() && pinned.contains_key(&tile.span.start),
         });
     }
     let outside_regions: u64 = pool.chunks.iter().filter(|chunk| chunk.region.is_none()).map(|c| c.bytes).sum();

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{Chunk, MemoryKind, Report, Site, StackId, StackShare};
+use crate::shape;
 
 pub fn collect(report: &Report) -> Vec<Site> {
     let mut sites = Vec::new();
@@ -32,10 +33,14 @@ fn in_one_place(
     is_unpooled: bool,
 ) -> Vec<Site> {
     let mut by_stack: BTreeMap<StackId, StackShare> = BTreeMap::new();
+    // For each stack, a chunk that stands for all its chunks, while they have one shape.
+    let mut typical: BTreeMap<StackId, Option<&Chunk>> = BTreeMap::new();
     for (chunk, origin) in chunks.iter().filter_map(|chunk| Some((chunk, chunk.origin?))) {
         let share = by_stack.entry(origin.stack).or_insert(StackShare { stack: origin.stack, bytes: 0, count: 0 });
         share.bytes += chunk.bytes;
         share.count += 1;
+        let differs = |other: &mut &Chunk| (&other.shape, &other.dtype) != (&chunk.shape, &chunk.dtype);
+        typical.entry(origin.stack).or_insert(Some(chunk)).take_if(differs);
     }
     let mut shares: Vec<StackShare> = by_stack.into_values().collect();
     shares.sort_by_key(|share| Reverse(share.bytes));
@@ -47,10 +52,20 @@ fn in_one_place(
         let place =
             location.map(|at| (&at.file, at.line, &at.function, &at.module, at.offset.filter(|_| at.line.is_none())));
         let library = stack.library.as_ref().filter(|_| is_unpooled && !stack.python.is_empty());
-        let site = sites.entry((place, &stack.op, library)).or_insert_with(|| {
-            let (location, op) = (location.cloned(), stack.op.clone());
-            Site { location, op, library: library.cloned(), memory, device, bytes: 0, count: 0, stacks: Vec::new() }
+        let tensor = typical[&share.stack].and_then(|c| shape::describe(c.dtype.as_deref(), c.shape.as_deref()));
+        let site = sites.entry((place, &stack.op, library)).or_insert_with(|| Site {
+            location: location.cloned(),
+            op: stack.op.clone(),
+            library: library.cloned(),
+            memory,
+            device,
+            bytes: 0,
+            count: 0,
+            bytes_per_step: None,
+            tensor: tensor.clone(),
+            stacks: Vec::new(),
         });
+        site.tensor.take_if(|same| Some(&*same) != tensor.as_ref());
         site.bytes += share.bytes;
         site.count += share.count;
         site.stacks.push(share);

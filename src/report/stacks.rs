@@ -12,13 +12,14 @@ use crate::symbols::Symbols;
 
 #[derive(Default)]
 pub struct StackTable {
-    ids: FxHashMap<*const stack::Stack, StackId>,
+    /// By the stack's address.
+    pub ids: FxHashMap<usize, StackId>,
     stacks: Vec<Arc<stack::Stack>>,
 }
 
 impl StackTable {
     pub fn origin(&mut self, origin: &ledger::Origin) -> Origin {
-        let stack = *self.ids.entry(Arc::as_ptr(&origin.stack)).or_insert_with(|| {
+        let stack = *self.ids.entry(Arc::as_ptr(&origin.stack) as usize).or_insert_with(|| {
             self.stacks.push(origin.stack.clone());
             self.stacks.len() - 1
         });

@@ -4,10 +4,11 @@ import sys
 import tempfile
 import time
 
-import torch
 import torch.distributed as dist
-from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+import torch
+from torch import nn
 
 
 def mlp():

@@ -5,6 +5,8 @@
 pub struct Entry {
     pub arguments: [usize; 6],
     pub return_address: usize,
+    /// The next two arguments, if there are that many, and otherwise words of the caller's frame.
+    pub on_stack: [usize; 2],
 }
 
 /// The trampoline calls `_choose` with the address of `_data`, which the compiler cannot see.

@@ -118,7 +118,7 @@ impl Attempt {
     }
 
     pub fn succeeded(&self, watch: &Watch) {
-        pytorch::forget_failure();
+        pytorch::forget_failure(watch);
         watch.retries.settle(watch, self);
     }
 
@@ -131,7 +131,7 @@ impl Attempt {
         if let Some(Memory::Device(device)) = memory {
             watch.record_on(device, Event::Refused { pool, device });
         }
-        let failure = Failure { memory, bytes, pool, call: Some(call), message: None, origin: watch::origin(stack) };
+        let failure = Failure { call: Some(call), ..Failure::new(memory, bytes, pool, watch::origin(stack)) };
         if matches!(pool, PoolKind::PyTorch | PoolKind::PyTorchAsync) {
             return pytorch::await_verdict(&failure);
         }

@@ -6,7 +6,7 @@ use super::Status;
 use super::calls::{self, Attempt, on_success, on_verdict};
 use super::types::{cudaExtent, cudaPitchedPtr, read};
 use crate::hook::Call;
-use crate::pools::pytorch;
+use crate::pools::{pytorch, shapes};
 use crate::watch::{self, Watch};
 
 /// A region that lasts no longer than the thread's context. `place` is `None` for the context's device.
@@ -87,15 +87,15 @@ impl Stream {
 pub fn on_stream(call: Call, out: *mut u64, bytes: usize, stream: Stream) -> Status {
     on_verdict(call, |watch, has_succeeded| {
         let attempt = |memory: Option<Memory>| {
-            let (pool, stack) = match pytorch::is_allocator(watch, watch.stacks.caller().as_deref()) {
+            let (pool, (stack, spot)) = match pytorch::is_allocator(watch, watch.stacks.caller().as_deref()) {
                 true => (PoolKind::PyTorchAsync, watch.stacks.for_chunk()),
-                false => (PoolKind::Async, watch.stacks.whole()),
+                false => (PoolKind::Async, (watch.stacks.whole(), 0)),
             };
             let memory = memory.or_else(|| calls::current(watch).1.map(Memory::Device));
-            Attempt { call: call.name, memory, bytes: Some(bytes as u64), pool, stack }
+            (Attempt { call: call.name, memory, bytes: Some(bytes as u64), pool, stack }, spot)
         };
         if !has_succeeded {
-            return attempt(None).failed(watch);
+            return attempt(None).0.failed(watch);
         }
         // During a capture the call only adds a node to the graph, which owns the memory whenever it runs.
         let is_captured = || watch.driver().is_some_and(|driver| driver.is_capturing(stream.0));
@@ -106,7 +106,13 @@ pub fn on_stream(call: Call, out: *mut u64, bytes: usize, stream: Stream) -> Sta
     })
 }
 
-fn take_async(watch: &Watch, attempt: Attempt, address: u64, bytes: u64, driver_pool: Option<DriverPool>) {
+fn take_async(
+    watch: &Watch,
+    (attempt, spot): (Attempt, u64),
+    address: u64,
+    bytes: u64,
+    driver_pool: Option<DriverPool>,
+) {
     let Some(Memory::Device(device)) = attempt.memory else {
         return attempt.took(watch, bytes, None, |region| Event::RegionTaken { key: Key::Address(address), region });
     };
@@ -114,8 +120,8 @@ fn take_async(watch: &Watch, attempt: Attempt, address: u64, bytes: u64, driver_
     if let Some(pool) = driver_pool {
         watch.record_on(device, Event::DriverPoolUsed { device, pool });
     }
-    let chunk = Chunk { bytes, origin: watch::origin(attempt.stack) };
-    watch.record_on(device, Event::ChunkTaken { pool: attempt.pool, device, address, chunk });
+    let chunk = Chunk::new(bytes, watch::origin(attempt.stack), shapes::take(Some(bytes)));
+    watch.record_on(device, Event::ChunkTaken { pool: attempt.pool, device, address, chunk, spot });
 }
 
 /// Recorded first, so that no report asks the driver about a pool that is gone.

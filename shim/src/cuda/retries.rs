@@ -38,20 +38,16 @@ impl Retries {
         self.are_awaited.store(true, Relaxed);
     }
 
-    /// A retry is the same thread's: through the same stack with any size, or as its very next success, with the same
-    /// size through a stack that differs in one frame.
+    /// Only the thread that failed can retry.
     pub(super) fn settle(&self, watch: &Watch, success: &Attempt) {
         if !self.are_awaited() {
             return;
         }
         let is_retried = |Awaited { failure, is_latest }: &mut Awaited| {
-            let stack = &failure.origin.stack;
             failure.origin.thread == thread_id() && {
-                let is_repeat = std::mem::take(is_latest)
-                    && (failure.bytes, failure.call) == (success.bytes, Some(success.call))
-                    && stack.is_nearly(&success.stack);
+                let is_next = std::mem::take(is_latest) && failure.call == Some(success.call);
                 failure.memory.is_none_or(|memory| Some(memory) == success.memory)
-                    && (*stack == success.stack || is_repeat)
+                    && failure.is_retried_by(&success.stack, success.bytes, is_next)
             }
         };
         let mut awaited = lock(&self.awaited);
@@ -62,7 +58,7 @@ impl Retries {
         let settled: Vec<Awaited> = retried.into_iter().filter(is_settled).collect();
         drop(awaited);
         if !settled.is_empty() {
-            watch.withdraw(|failure| settled.iter().any(|old| old.failure.is_same(failure)));
+            watch.say(|publisher| publisher.withdraw(|failure| settled.iter().any(|old| old.failure.is_same(failure))));
         }
     }
 }

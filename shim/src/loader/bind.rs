@@ -43,7 +43,8 @@ impl Bindings {
 
 /// Chooses where a call of one of the exports goes on to.
 pub extern "C" fn bind(hook: &'static Hook, entry: &Entry) -> usize {
-    let slot = hook.state.bindings.get(entry.return_address).map_or_else(|| bind_first(hook, entry.return_address), Ok);
+    let caller = entry.return_address;
+    let slot = hook.state.bindings.get(call_site(hook, caller)).map_or_else(|| bind_first(hook, caller), Ok);
     match hook.kind {
         Kind::Wrapper(wrapper) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
         Kind::Observer(observe) => {
@@ -51,6 +52,12 @@ pub extern "C" fn bind(hook: &'static Hook, entry: &Entry) -> usize {
             slot.map_or_else(|unwrapped| unwrapped, |slot| hook.target(slot))
         }
     }
+}
+
+/// PyTorch calls the observed functions from thousands of places, and a process has one PyTorch. So callers within the
+/// same 64 MiB share a binding.
+fn call_site(hook: &Hook, caller: usize) -> usize {
+    if matches!(hook.kind, Kind::Observer(_)) { caller | ((64 << 20) - 1) } else { caller }
 }
 
 /// The error is a function to go to directly.
@@ -64,7 +71,7 @@ fn bind_first(hook: &Hook, caller: usize) -> Result<usize, usize> {
     let real = keeping_dlerror(|| in_scope(hook.name, Some(caller))).or_else(|| anywhere_after_us(hook.name));
     let real = real.ok_or(missing as *const () as usize)?;
     let slot = hook.slot_for(real).ok_or(real)?;
-    hook.state.bindings.set(caller, slot);
+    hook.state.bindings.set(call_site(hook, caller), slot);
     Ok(slot)
 }
 

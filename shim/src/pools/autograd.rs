@@ -4,7 +4,7 @@
 use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
-use whyoom_core::ledger::Event;
+use whyoom_core::ledger::{Event, Node};
 use whyoom_core::symbols::demangle;
 
 use crate::arch::Entry;
@@ -17,6 +17,12 @@ observers! { OBSERVERS:
         => on_backward;
     _ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEEN3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_null_typeIS9_EEEEONS0_11InputBufferE
         => on_backward;
+}
+
+// Engine::execute, which calls the above. Later releases have one more flag at the end.
+observers! { OPTIONS:
+    _ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_ => on_execute;
+    _ZN5torch8autograd6Engine7executeERKSt6vectorINS0_4EdgeESaIS3_EERKS2_IN2at6TensorESaIS9_EEbbbS7_b => on_execute;
 }
 
 wrappers! { WRAPPERS:
@@ -36,6 +42,8 @@ pub struct Op {
 
 thread_local! {
     static RUNNING: Cell<Option<Op>> = const { Cell::new(None) };
+    /// `retain_graph`, for the task that this thread is about to start.
+    static KEEPS_GRAPH: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn running() -> Option<Op> {
@@ -56,13 +64,18 @@ impl Op {
     }
 }
 
+fn on_execute(entry: &Entry) {
+    let [_result, _engine, _roots, _inputs, keeps_graph, _] = entry.arguments;
+    KEEPS_GRAPH.set(keeps_graph as u8 != 0);
+}
+
 /// Runs on the thread that called `backward()`, before any other thread learns of the task.
 fn on_backward(entry: &Entry) {
     let [_result, _engine, task, ..] = entry.arguments;
     watch::observe_if_started(|watch| {
         // The name does not fix the return type, and so not which register this is. The task is told by its address only.
         // SAFETY: either way it is a reference to a smart pointer, whose first word is the address.
-        watch.stacks.begin_backward(unsafe { *(task as *const usize) });
+        watch.stacks.begin_backward(unsafe { *(task as *const usize) }, KEEPS_GRAPH.take());
         // Checkpointing calls `backward()` inside an op, which is no new step.
         if running().is_none() {
             watch.record(Event::Backward);
@@ -81,5 +94,10 @@ fn evaluate(call: Call<()>, task: *const usize, node: *const usize) {
     // to a Node, which has virtual functions and so begins with its vtable.
     let op = unsafe { node.as_ref().map(|&class| Op { task: *task, class }) };
     let _outer = Restore(RUNNING.replace(op));
-    (call.forward)()
+    (call.forward)();
+    watch::observe_if_started(|watch| {
+        let event = if watch.stacks.keeps_graph(op?.task) { Event::NodeRetained } else { Event::NodeReleased };
+        watch.record(event(Node(node as u64)));
+        Some(())
+    });
 }

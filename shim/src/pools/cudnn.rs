@@ -1,10 +1,11 @@
 //! PyTorch's search for a cuDNN plan. In healthy jobs it asks for workspaces that it cannot have, catches the OOM and
-//! tries a plan that needs less. Such a failure is reported only if the search then gives up.
+//! tries a plan that needs less. Such a failure is reported only if the search then gives up, or the job ends on it.
 
 use std::sync::Mutex;
 
-use whyoom_core::report::Failure;
+use whyoom_core::report::{Failure, Occasion};
 
+use super::pytorch;
 use crate::settings::now;
 use crate::watch::{Watch, lock, thread_id};
 
@@ -38,6 +39,15 @@ impl PlanSearch {
         let index = held.iter().position(|old| message.contains(GIVEN_UP) && old.origin.thread == thread_id())?;
         let failure = Some(held.swap_remove(index)).filter(is_recent)?;
         Some(Failure { message: Some(message.into()), ..failure })
+    }
+
+    /// The job is raising an exception, or is exiting with an error. If this thread has had no memory since a failure
+    /// that was held back, the search did not get over it.
+    pub fn report_if_last(&self, watch: &Watch) {
+        let own = lock(&self.0).extract_if(.., |old| old.origin.thread == thread_id()).last();
+        if let Some(failure) = own.filter(|failure| pytorch::has_just_failed() && is_recent(failure)) {
+            watch.report(&Occasion::Oom(failure));
+        }
     }
 }
 

@@ -2,15 +2,14 @@
 //! preload can take. They come under the allocator's lock, so the GIL must not be taken here.
 
 use std::cell::Cell;
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 
 use whyoom_core::ledger::{Chunk, Device, Event, Memory, PoolKind, Snapshot};
 use whyoom_core::report::{Failure, Occasion};
 use whyoom_core::stack::Module;
+use whyoom_core::torch::OwnMemory;
 use whyoom_core::units::Bytes;
 
-use super::autograd;
+use super::{autograd, graph, shapes};
 use crate::arch::Entry;
 use crate::hook::Hook;
 use crate::loader;
@@ -39,8 +38,14 @@ const OUT_OF_MEMORY: [&str; 3] = ["CUDA out of memory", "Allocation on device", 
 #[derive(Clone, Copy)]
 enum Latest {
     Nothing,
-    Refused { memory: Option<Memory>, bytes: Option<u64>, pool: PoolKind },
+    Refused {
+        memory: Option<Memory>,
+        bytes: Option<u64>,
+        pool: PoolKind,
+    },
     Reported,
+    /// It has thrown, and the next error is another failure's.
+    Raised,
 }
 
 thread_local! {
@@ -56,39 +61,49 @@ pub fn note_reported() {
     LATEST.set(Latest::Reported);
 }
 
-pub fn forget_failure() {
-    LATEST.set(Latest::Nothing);
+pub fn note_raised() {
+    LATEST.set(Latest::Raised);
 }
 
-fn is_allocator_library(module: &Module) -> bool {
-    module.name().starts_with("libc10_cuda")
+/// The thread has got memory, so it has lived through whatever failure it had.
+pub fn forget_failure(watch: &Watch) {
+    if let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing) {
+        watch.with_publisher(|publisher| publisher.went_on(watch::thread_id()));
+    }
 }
 
-fn exists(hook: &&Hook) -> bool {
+/// Whether a failure is the last thing that this thread has had from an allocator.
+pub fn has_just_failed() -> bool {
+    !matches!(LATEST.get(), Latest::Nothing)
+}
+
+pub fn exists(hook: &&Hook) -> bool {
     loader::each_module(|module| module.symbol(hook.name).filter(|_| !module.is_ours())).is_some()
 }
 
 /// Whether the caller is the allocator of a PyTorch that will give its verdict on a failure.
 pub fn is_allocator(watch: &Watch, caller: Option<&Module>) -> bool {
-    caller.is_some_and(is_allocator_library)
+    caller.is_some_and(Module::is_pytorchs_allocator)
         && *watch.pytorch_is_known.get_or_init(|| REPORTS.iter().all(exists) && ERRORS.iter().any(exists))
 }
 
 /// What a report cannot show of this PyTorch.
-pub fn note(snapshot: &Snapshot) -> Option<String> {
+pub fn note(watch: &Watch, snapshot: &Snapshot) -> Option<String> {
     let mut regions = snapshot.devices.values().flat_map(|device| &device.unpooled);
     let mut pools = snapshot.devices.values().flat_map(|device| &device.pools);
-    if regions.any(|(_, region)| region.origin.stack.owner().is_some_and(is_allocator_library)) {
+    if regions.any(|(_, region)| region.origin.stack.owner().is_some_and(Module::is_pytorchs_allocator)) {
         Some("PyTorch did not tell of the tensors in some regions (an unknown version, or its cache is off), so those are shown whole.".into())
-    } else if pools.any(|(&kind, pool)| matches!(kind, POOL | PoolKind::PyTorchAsync) && pool.stats.allocations > 0)
-        && ![autograd::OBSERVERS, autograd::WRAPPERS].iter().all(|hooks| hooks.iter().any(exists))
-    {
+    } else if !pools.any(|(&kind, pool)| matches!(kind, POOL | PoolKind::PyTorchAsync) && pool.stats.allocations > 0) {
+        None
+    } else if ![autograd::OBSERVERS, autograd::WRAPPERS].iter().all(|hooks| hooks.iter().any(exists)) {
         Some(
             "This PyTorch's autograd engine is not known, so tensors made in backward() may have native stacks only."
                 .into(),
         )
     } else {
-        None
+        let note =
+            "This PyTorch's autograd graphs cannot be followed, so what they keep alive counts as plain tensors.";
+        watch.graphs.are_unknown().then(|| note.into())
     }
 }
 
@@ -103,9 +118,10 @@ fn on_chunk(entry: &Entry) {
     let (Some(device), address) = (cuda_device(device), address as u64) else { return };
     match u64::try_from(change as i64) {
         Ok(bytes) => watch::observe(|watch| {
-            forget_failure();
-            let chunk = Chunk { bytes, origin: watch::origin(watch.stacks.for_chunk()) };
-            watch.record_on(device, Event::ChunkTaken { pool: POOL, device, address, chunk });
+            forget_failure(watch);
+            let (stack, spot) = watch.stacks.for_chunk();
+            let chunk = Chunk::new(bytes, watch::origin(stack), shapes::take(Some(bytes)));
+            watch.record_on(device, Event::ChunkTaken { pool: POOL, device, address, chunk, spot });
         }),
         Err(_) => watch::observe_if_started(|watch| watch.record(Event::ChunkReturned { pool: POOL, device, address })),
     };
@@ -115,7 +131,10 @@ fn on_out_of_memory(entry: &Entry) {
     let [bytes, allocated, reserved, device, ..] = entry.arguments;
     let Some(device) = cuda_device(device) else { return };
     watch::observe(|watch| {
-        note_reported();
+        let (is_unasked, refused_bytes) = match LATEST.replace(Latest::Reported) {
+            Latest::Refused { bytes, .. } => (false, bytes),
+            _ => (true, None),
+        };
         // The allocator's lock is held, so its own figures and the ledger's must agree.
         let check = |snapshot: &Snapshot| {
             let pool = snapshot.devices.get(&device)?.pools.get(&POOL)?;
@@ -125,7 +144,14 @@ fn on_out_of_memory(entry: &Entry) {
                 format!("Something was missed: PyTorch itself counts {allocated} in use and {reserved} reserved.")
             })
         };
-        if let Some(occasion) = verdict(watch, Some(Memory::Device(device)), Some(bytes as u64), POOL, None) {
+        if let Some(occasion) = verdict(
+            watch,
+            Failure {
+                is_unasked,
+                refused_bytes,
+                ..failure(watch, Some(Memory::Device(device)), Some(bytes as u64), POOL)
+            },
+        ) {
             watch.report_noting(&occasion, check);
         }
     });
@@ -138,33 +164,34 @@ fn on_error(entry: &Entry) {
             watch.report(&Occasion::Oom(failure));
         }
         OUT_OF_MEMORY.iter().find(|start| message.starts_with(*start))?;
-        let occasion = match LATEST.replace(Latest::Nothing) {
+        let failure = match LATEST.replace(Latest::Raised) {
             Latest::Reported => return None,
-            Latest::Refused { memory, bytes, pool } => verdict(watch, memory, bytes, pool, None),
-            Latest::Nothing => {
+            Latest::Refused { memory, bytes, pool } => failure(watch, memory, bytes, pool),
+            Latest::Nothing | Latest::Raised => {
                 let memory = watch.driver().and_then(|driver| driver.current_context()).map(|(_, d)| Memory::Device(d));
                 let pool =
                     if message.starts_with(OUT_OF_MEMORY[1]) { PoolKind::PyTorchAsync } else { PoolKind::Unpooled };
-                verdict(watch, memory, None, pool, Some(message.split_whitespace().collect::<Vec<_>>().join(" ")))
+                let message = Some(message.split_whitespace().collect::<Vec<_>>().join(" "));
+                Failure { message, is_unasked: pool == PoolKind::PyTorchAsync, ..failure(watch, memory, None, pool) }
             }
         };
-        watch.report(&occasion?);
+        watch.report(&verdict(watch, failure)?);
         Some(())
     });
 }
 
+fn failure(watch: &Watch, memory: Option<Memory>, bytes: Option<u64>, pool: PoolKind) -> Failure {
+    graph::forget_inputs();
+    let shape = shapes::take(bytes).filter(|_| bytes.is_some() || pool == PoolKind::PyTorchAsync);
+    let bytes = bytes.or(shape.map(|shape| shape.bytes()));
+    Failure { shape, ..Failure::new(memory, bytes, pool, watch::origin(watch.stacks.whole())) }
+}
+
 /// `None` for a failure that PyTorch itself will catch.
-fn verdict(
-    watch: &Watch,
-    memory: Option<Memory>,
-    bytes: Option<u64>,
-    pool: PoolKind,
-    message: Option<String>,
-) -> Option<Occasion> {
-    if let Some(Memory::Device(device)) = memory {
-        watch.record_on(device, Event::PoolFailed { pool, device });
+fn verdict(watch: &Watch, failure: Failure) -> Option<Occasion> {
+    if let Some(Memory::Device(device)) = failure.memory {
+        watch.record_on(device, Event::PoolFailed { pool: failure.pool, device });
     }
-    let failure = Failure { memory, bytes, pool, call: None, message, origin: watch::origin(watch.stacks.whole()) };
     watch.plan_search.hold_back(watch, failure).map(Occasion::Oom)
 }
 
@@ -174,9 +201,7 @@ fn verdict(
 /// `SourceLocation` will leave the string in this register.
 fn read_string(address: usize) -> Option<String> {
     let _safe = SafeIo::begin();
-    let memory = File::open("/proc/self/mem").ok()?;
-    let (mut pointer, mut text) = ([0; 8], [0; 400]);
-    memory.read_exact_at(&mut pointer, address as u64).ok()?;
-    let length = memory.read_at(&mut text, u64::from_ne_bytes(pointer)).ok()?;
-    Some(String::from_utf8_lossy(text[..length].split(|&byte| byte == 0).next()?).into())
+    let mut memory = OwnMemory::open();
+    let text = memory.word(address as u64, 0)?;
+    memory.text(text, 400)
 }

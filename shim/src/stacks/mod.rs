@@ -2,7 +2,7 @@
 
 mod interner;
 mod native;
-mod python;
+pub mod python;
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,7 @@ use crate::settings::SETTINGS;
 use crate::watch::{lock, thread_id};
 use interner::Interner;
 use native::Unwinder;
-use python::{Codes, Finder, RawFrames};
+use python::{Codes, Finder, Interpreter, RawFrames};
 
 const MOST_TASKS: usize = 256;
 
@@ -21,6 +21,7 @@ const MOST_TASKS: usize = 256;
 struct Task {
     address: usize,
     thread: u32,
+    keeps_graph: bool,
     /// The Python frames of the call, with `inherited` below them.
     caller: Arc<Stack>,
     /// The frames of the call that the calling thread was itself working for.
@@ -58,9 +59,19 @@ impl Stacks {
     }
 
     /// Exact Python frames, over the native frames that were under them when they were first seen.
-    pub fn for_chunk(&self) -> Arc<Stack> {
-        let (mut key, op) = (RawFrames::new(), autograd::running());
-        self.python.read_frames(&mut key);
+    ///
+    /// The number tells apart the instructions of the innermost line, and the `nn.Module` objects that run it.
+    pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
+        let mut frames = RawFrames::new();
+        let interpreter = self.python.read_frames(&mut frames);
+        let instruction = frames.first().map_or(0, |&[_, offset]| offset as u64);
+        let stack = self.with_frames(&mut frames);
+        let module = interpreter.zip(stack.module_call).map_or(0, |(python, depth)| python.first_argument(depth));
+        (stack, instruction << 48 ^ module as u64)
+    }
+
+    fn with_frames(&self, key: &mut RawFrames) -> Arc<Stack> {
+        let op = autograd::running();
         let mut known = lock(&self.known);
         let inherited = known.inherited(op).cloned();
         if SETTINGS.config.native_stacks || (key.is_empty() && inherited.as_ref().is_none_or(|s| s.python.is_empty())) {
@@ -68,7 +79,7 @@ impl Stacks {
             return self.whole();
         }
         key.push([op.map_or(0, |op| op.class), inherited.as_ref().map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
-        if let Some(stack) = known.interner.recall(&key) {
+        if let Some(stack) = known.interner.recall(key) {
             return stack;
         }
         drop(known);
@@ -76,7 +87,7 @@ impl Stacks {
         let position = self.position();
         let sample = lock(&self.known).interner.sample(&position);
         let stack = sample.unwrap_or_else(|| Arc::new(Stack::new(position.python, position.op, self.native(), true)));
-        lock(&self.known).interner.remember(&key, stack, inherited)
+        lock(&self.known).interner.remember(key, stack, inherited)
     }
 
     /// The library that is calling CUDA, for much less than a whole stack costs.
@@ -89,7 +100,7 @@ impl Stacks {
         caller
     }
 
-    pub fn begin_backward(&self, address: usize) {
+    pub fn begin_backward(&self, address: usize, keeps_graph: bool) {
         let caller = Stack::new(self.position().python, None, Vec::new(), false);
         let mut known = lock(&self.known);
         let (caller, inherited) = (known.interner.intern(caller), known.inherited(autograd::running()).cloned());
@@ -97,7 +108,19 @@ impl Stacks {
         if known.tasks.len() == MOST_TASKS {
             known.tasks.remove(0);
         }
-        known.tasks.push(Task { address, thread: thread_id(), caller, inherited });
+        known.tasks.push(Task { address, thread: thread_id(), keeps_graph, caller, inherited });
+    }
+
+    pub fn keeps_graph(&self, address: usize) -> bool {
+        lock(&self.known).tasks.iter().rfind(|task| task.address == address).is_some_and(|task| task.keeps_graph)
+    }
+
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.python.read_frames(&mut RawFrames::new())
+    }
+
+    pub fn is_in_python(&self) -> bool {
+        !self.position().python.is_empty()
     }
 
     pub fn note(&self) -> Option<String> {

@@ -2,8 +2,9 @@
 
 import threading
 
-import torch
 from torch.utils.checkpoint import checkpoint
+
+import torch
 
 
 def weight(width):

@@ -2,9 +2,10 @@
 
 import random
 
+from torch.utils.checkpoint import checkpoint
+
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 MIB = 1 << 20
 

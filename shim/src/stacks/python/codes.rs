@@ -63,7 +63,7 @@ unsafe fn line(layout: &Layout, code: usize, offset: usize) -> Option<u32> {
 
 /// # Safety
 /// `object` is a live `str` of this layout.
-unsafe fn string(layout: &Layout, object: usize) -> String {
+pub unsafe fn string(layout: &Layout, object: usize) -> String {
     // SAFETY: the state says where the characters are and how wide, and the length how many.
     unsafe {
         let state: u32 = field(object, layout.string_state);

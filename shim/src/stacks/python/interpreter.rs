@@ -4,9 +4,9 @@ use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use super::RawFrames;
 use super::layout::{Layout, field};
 use super::layouts::LAYOUTS;
+use super::{RawFrame, RawFrames};
 use crate::{loader, watch};
 
 const OWNED_BY_GENERATOR: u8 = 1;
@@ -16,6 +16,8 @@ const MOST_FRAMES: usize = 10_000;
 
 pub struct Interpreter {
     pub layout: &'static Layout,
+    /// 3.11.0 leaves a frame on its thread's stack while the frame's variables are freed.
+    pub shows_only_whole_frames: bool,
     code_type: usize,
     this_thread: extern "C" fn() -> usize,
     is_initialized: extern "C" fn() -> c_int,
@@ -44,27 +46,55 @@ impl Interpreter {
             |layout: &&Layout| version.starts_with(&format!("3.{}.", layout.minor)) && fits(layout, code_type);
         let Some(layout) = LAYOUTS.iter().find(is_right) else { return Some(Err(version)) };
         watch_code_being_freed(code_type + layout.type_dealloc);
-        Some(Ok(Interpreter { layout, code_type, this_thread, is_initialized }))
+        let shows_only_whole_frames = !version.starts_with("3.11.0");
+        Some(Ok(Interpreter { layout, shows_only_whole_frames, code_type, this_thread, is_initialized }))
+    }
+
+    pub fn is_running(&self) -> bool {
+        (self.is_initialized)() != 0
+    }
+
+    /// 0 if it has no state. At shutdown the main thread frees the others', though they may still be running native code.
+    pub fn this_thread(&self) -> usize {
+        if self.is_running() { (self.this_thread)() } else { 0 }
     }
 
     pub fn read_frames(&self, frames: &mut RawFrames) {
-        // At shutdown the main thread frees the other threads' states, though they may still be running native code.
-        let thread = if (self.is_initialized)() != 0 { (self.this_thread)() } else { 0 };
+        // SAFETY: this is the calling thread's own state, which only it changes.
+        unsafe { self.each_frame(self.this_thread(), |_, raw| (frames.push(raw), frames.len() < MOST_FRAMES).1) };
+    }
+
+    /// The address that is in the first slot of one of the calling thread's frames, counted from the innermost.
+    pub fn first_argument(&self, mut depth: usize) -> usize {
+        let mut found = 0;
+        // SAFETY: as above. Every frame has room for a slot, and what is in it is not followed.
+        unsafe {
+            self.each_frame(self.this_thread(), |frame, _| {
+                (found, depth) = (self.layout.local(frame, 0), depth.wrapping_sub(1));
+                depth != usize::MAX
+            });
+        }
+        found
+    }
+
+    /// Gives the frames to `visit`, innermost first, until it returns false.
+    ///
+    /// # Safety
+    /// `thread` is 0, or the state of a thread whose frames cannot change meanwhile.
+    #[inline]
+    pub unsafe fn each_frame(&self, thread: usize, mut visit: impl FnMut(usize, RawFrame) -> bool) {
         if thread == 0 {
             return;
         }
-        // A copy, which the compiler can keep in registers while `frames` is written to.
+        // A copy, which the compiler can keep in registers while `visit` writes to memory.
         let layout = &{ *self.layout };
-        // SAFETY: this is the calling thread's own state, which only it changes, and the layout is its version's.
+        // SAFETY: the caller's promise, and the layout is this version's.
         unsafe {
             let mut frame: usize = field(thread, layout.thread_frame);
             if let Some(offset) = layout.cframe_frame.filter(|_| frame != 0) {
                 frame = field(frame, offset);
             }
-            while frame != 0 && frames.len() < MOST_FRAMES {
-                if let Some(raw) = self.read_frame(layout, frame) {
-                    frames.push(raw);
-                }
+            while frame != 0 && self.read_frame(layout, frame).is_none_or(|raw| visit(frame, raw)) {
                 frame = field(frame, layout.frame_back);
             }
         }
@@ -73,7 +103,7 @@ impl Interpreter {
     /// `None` for a frame that `traceback` would not show.
     ///
     /// # Safety
-    /// `frame` is on the calling thread's stack of frames.
+    /// `frame` is on the stack of a thread that stands still.
     #[inline]
     unsafe fn read_frame(&self, layout: &Layout, frame: usize) -> Option<[usize; 2]> {
         // SAFETY: the frame is live, it keeps its code alive, and the code's type is checked before its fields are read.

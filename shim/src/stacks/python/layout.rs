@@ -5,10 +5,16 @@
 pub struct Layout {
     /// The `x` of 3.x.
     pub minor: u8,
+    pub is_free_threaded: bool,
     pub object_type: usize,
     pub type_name: usize,
     pub type_basic_size: usize,
     pub type_dealloc: usize,
+    pub type_flags: usize,
+    pub type_traverse: usize,
+    pub type_members: usize,
+    pub type_base: usize,
+    pub type_dict: usize,
     /// The innermost frame, or the `_PyCFrame` that points to it.
     pub thread_frame: usize,
     pub cframe_frame: Option<usize>,
@@ -17,6 +23,10 @@ pub struct Layout {
     /// An `int` index up to 3.10, and a pointer into the bytecode after that.
     pub frame_instruction: usize,
     pub frame_owner: Option<usize>,
+    pub frame_globals: usize,
+    pub frame_locals: usize,
+    /// Up to 3.10 a frame object is the frame itself.
+    pub frame_object_frame: Option<usize>,
     /// Which of the code's copies of its bytecode, one for each thread, is running.
     pub frame_bytecode_index: Option<usize>,
     /// What `tp_basicsize` must be for this layout to be the right one.
@@ -24,6 +34,8 @@ pub struct Layout {
     pub code_file: usize,
     /// The qualified name where there is one.
     pub code_name: usize,
+    /// The tuples that name a frame's slots, in order.
+    pub code_variable_names: &'static [usize],
     pub code_first_line: usize,
     pub code_line_table: usize,
     pub code_bytecode: Option<usize>,
@@ -41,6 +53,18 @@ pub struct Layout {
     pub string_ascii_data: usize,
     pub string_compact_data: usize,
     pub string_data_pointer: usize,
+}
+
+impl Layout {
+    /// The object in a frame's slot, or 0. Since 3.14 the low bits are a tag, and both are set in a bare number.
+    ///
+    /// # Safety
+    /// The frame is live, and has that slot.
+    pub unsafe fn local(&self, frame: usize, index: usize) -> usize {
+        // SAFETY: the caller's promise.
+        let slot: usize = unsafe { field(frame, self.frame_locals + index * size_of::<usize>()) };
+        if slot & 3 == 3 { 0 } else { slot & !3 }
+    }
 }
 
 /// # Safety

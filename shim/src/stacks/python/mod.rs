@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
-pub use codes::Codes;
-use interpreter::Interpreter;
+pub use codes::{Codes, string};
+pub use interpreter::Interpreter;
+pub use layout::{Layout, field};
 
 use crate::loader;
 

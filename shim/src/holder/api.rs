@@ -1,0 +1,285 @@
+//! The few functions of CPython's that the walk calls. None runs the job's code: each reads a built-in type's own fields,
+//! whatever a subclass overrides.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::mem::transmute;
+use std::ptr;
+use std::sync::OnceLock;
+
+use whyoom_core::holder::Object;
+
+use crate::hook::c_name;
+use crate::loader;
+use crate::stacks::python::{Interpreter, Layout, field, string};
+
+pub type Visitor = extern "C" fn(Object, *mut c_void) -> c_int;
+
+macro_rules! api {
+    (functions { $($function:ident($($parameter:ty),*) $(-> $result:ty)?;)* } data { $($datum:ident)* }) => {
+        #[allow(non_snake_case)]
+        pub struct Api {
+            $(pub $function: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
+            $(pub $datum: usize,)*
+            /// From 3.12.
+            pub PyUnstable_GC_VisitObjects: Option<unsafe extern "C" fn(Visitor, *mut c_void)>,
+        }
+
+        impl Api {
+            pub fn find() -> Option<Api> {
+                // The first definition, since an executable may hold the copy of a type that is in use.
+                let symbol = |name| loader::each_module(|module| module.symbol(c_name(name)));
+                // SAFETY: these are the signatures in every supported version, and 0 is `None`.
+                unsafe {
+                    Some(Api {
+                        $($function: transmute::<usize, unsafe extern "C" fn($($parameter),*) $(-> $result)?>(
+                            symbol(concat!(stringify!($function), "\0"))?
+                        ),)*
+                        $($datum: symbol(concat!(stringify!($datum), "\0"))?,)*
+                        PyUnstable_GC_VisitObjects: transmute::<usize, Option<unsafe extern "C" fn(Visitor, *mut c_void)>>(
+                            symbol("PyUnstable_GC_VisitObjects\0").unwrap_or(0)
+                        ),
+                    })
+                }
+            }
+        }
+    };
+}
+
+api! {
+    functions {
+        PyGILState_Check() -> c_int;
+        PyInterpreterState_Get() -> usize;
+        PyInterpreterState_ThreadHead(usize) -> usize;
+        PyThreadState_Next(usize) -> usize;
+        PyErr_Fetch(&mut Object, &mut Object, &mut Object);
+        PyErr_Restore(Object, Object, Object);
+        PyErr_Clear();
+        Py_DecRef(Object);
+        PyImport_GetModuleDict() -> Object;
+        PyModule_GetDict(Object) -> Object;
+        PyType_IsSubtype(Object, Object) -> c_int;
+        PyObject_GC_IsTracked(Object) -> c_int;
+        PyObject_GenericGetDict(Object, usize) -> Object;
+        PyObject_CallNoArgs(Object) -> Object;
+        PyDict_Next(Object, &mut isize, &mut Object, &mut Object) -> c_int;
+        PyList_Size(Object) -> isize;
+        PyList_GetItem(Object, isize) -> Object;
+        PyTuple_Size(Object) -> isize;
+        PyTuple_GetItem(Object, isize) -> Object;
+        PyTuple_New(isize) -> Object;
+        PyTuple_SetItem(Object, isize, Object) -> c_int;
+        PyObject_CallObject(Object, Object) -> Object;
+        PyLong_AsLongLongAndOverflow(Object, &mut c_int) -> i64;
+        PyBool_FromLong(i64) -> Object;
+        PyFunction_GetCode(Object) -> Object;
+        PyFunction_GetClosure(Object) -> Object;
+        PyFunction_GetDefaults(Object) -> Object;
+        PyCFunction_NewEx(*const MethodDef, Object, Object) -> Object;
+    }
+    data {
+        PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyModule_Type PyTraceBack_Type
+        _Py_TrueStruct THPVariableClass
+    }
+}
+
+/// `PyMethodDef`
+#[repr(C)]
+pub struct MethodDef {
+    name: *const c_char,
+    function: extern "C" fn(Object, Object) -> Object,
+    flags: c_int,
+    doc: *const c_char,
+}
+
+/// Bits of `tp_flags`.
+pub mod flag {
+    pub const HEAP_TYPE: u64 = 1 << 9;
+    pub const LONG: u64 = 1 << 24;
+    pub const LIST: u64 = 1 << 25;
+    pub const TUPLE: u64 = 1 << 26;
+    pub const STRING: u64 = 1 << 28;
+    pub const DICT: u64 = 1 << 29;
+    pub const EXCEPTION: u64 = 1 << 30;
+    pub const TYPE: u64 = 1 << 31;
+}
+
+/// Proof that this thread holds the GIL. While it lives the collector is off, and the job's pending error is put aside.
+///
+/// No Python code runs and nothing is freed meanwhile, so every `Object` that its methods give stays alive. They must be
+/// given no others.
+pub struct Held<'a> {
+    pub api: &'a Api,
+    pub interpreter: &'a Interpreter,
+    pub layout: &'a Layout,
+    error: [Object; 3],
+    was_collecting: bool,
+}
+
+impl Api {
+    pub fn hold<'a>(&'a self, interpreter: &'a Interpreter) -> Option<Held<'a>> {
+        let [mut kind, mut value, mut traceback] = [0; 3];
+        // SAFETY: the first needs no GIL, and says that the second has it.
+        unsafe {
+            (interpreter.is_running() && (self.PyGILState_Check)() == 1).then_some(())?;
+            (self.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
+        }
+        let (layout, error) = (interpreter.layout, [kind, value, traceback]);
+        let mut held = Held { api: self, interpreter, layout, error, was_collecting: false };
+        if held.stops_other_threads() {
+            held.was_collecting = held.call_gc("isenabled", |answer| answer == self._Py_TrueStruct)?;
+            held.call_gc("disable", |_| ());
+        }
+        Some(held)
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        if self.was_collecting {
+            self.call_gc("enable", |_| ());
+        }
+        let [kind, value, traceback] = self.error;
+        // SAFETY: the GIL is held, and these are the references that `PyErr_Fetch` gave.
+        unsafe { (self.api.PyErr_Restore)(kind, value, traceback) };
+    }
+}
+
+impl Held<'_> {
+    /// A free-threaded build has no GIL to do so.
+    pub fn stops_other_threads(&self) -> bool {
+        !self.layout.is_free_threaded
+    }
+
+    pub fn type_of(&self, object: Object) -> Object {
+        // SAFETY: it is a live object.
+        unsafe { field(object, self.layout.object_type) }
+    }
+
+    pub fn has(&self, object: Object, flag: u64) -> bool {
+        // SAFETY: an object keeps its type alive.
+        object != 0 && unsafe { field::<u64>(self.type_of(object), self.layout.type_flags) } & flag != 0
+    }
+
+    pub fn is_a(&self, object: Object, class: Object) -> bool {
+        // SAFETY: both are types.
+        class != 0 && unsafe { (self.api.PyType_IsSubtype)(self.type_of(object), class) } != 0
+    }
+
+    /// Without its module.
+    pub fn name_of_type(&self, class: Object) -> String {
+        // SAFETY: a type's name is a C string.
+        let name = unsafe { CStr::from_ptr(field(class, self.layout.type_name)) }.to_string_lossy();
+        name.rsplit('.').next().unwrap_or_default().into()
+    }
+
+    pub fn text(&self, object: Object) -> Option<String> {
+        // SAFETY: it is a live `str`.
+        self.has(object, flag::STRING).then(|| unsafe { string(self.layout, object) })
+    }
+
+    /// Nothing unless it is a dict.
+    pub fn entries(&self, dict: Object) -> impl Iterator<Item = (Object, Object)> {
+        let (is_dict, mut position, mut key, mut value) = (self.has(dict, flag::DICT), 0, 0, 0);
+        // SAFETY: it is a dict, and does not change.
+        let next = move || unsafe {
+            (is_dict && (self.api.PyDict_Next)(dict, &mut position, &mut key, &mut value) != 0).then_some((key, value))
+        };
+        std::iter::from_fn(next)
+    }
+
+    /// By reading every key, since a lookup could call another key's `__eq__`.
+    pub fn entry(&self, dict: Object, name: &str) -> Option<Object> {
+        self.entries(dict).find(|&(key, _)| self.text(key).is_some_and(|key| key == name)).map(|(_, value)| value)
+    }
+
+    /// Nothing unless it is a list or a tuple.
+    pub fn items(&self, sequence: Object) -> impl Iterator<Item = Object> {
+        let (size, item) = match self.has(sequence, flag::LIST) {
+            true => (self.api.PyList_Size, self.api.PyList_GetItem),
+            false => (self.api.PyTuple_Size, self.api.PyTuple_GetItem),
+        };
+        // SAFETY: each function is given its own kind of sequence, and an index within it.
+        unsafe {
+            let length = if self.has(sequence, flag::LIST | flag::TUPLE) { size(sequence) } else { 0 };
+            (0..length).map(move |index| item(sequence, index))
+        }
+    }
+
+    /// `sys.modules`
+    pub fn modules(&self) -> Object {
+        // SAFETY: the GIL is held.
+        unsafe { (self.api.PyImport_GetModuleDict)() }
+    }
+
+    pub fn namespace(&self, module: Object) -> Option<Object> {
+        // SAFETY: it is a module.
+        self.is_a(module, self.api.PyModule_Type).then(|| unsafe { (self.api.PyModule_GetDict)(module) })
+    }
+
+    /// Of a module that is imported already.
+    fn global(&self, module: &str, name: &str) -> Option<Object> {
+        self.entry(self.namespace(self.entry(self.modules(), module)?)?, name)
+    }
+
+    /// `None` if the job has put a function of its own in that place.
+    fn built_in(&self, module: &str, name: &str) -> Option<Object> {
+        self.global(module, name).filter(|&function| self.type_of(function) == self.api.PyCFunction_Type)
+    }
+
+    /// Lends `read` a new reference that a call has returned, and then gives it back.
+    ///
+    /// # Safety
+    /// `result` is a reference that the caller owns, or null after an error.
+    pub unsafe fn consume<T>(&self, result: Object, read: impl FnOnce(Object) -> T) -> Option<T> {
+        let answer = (result != 0).then(|| read(result));
+        // SAFETY: the caller's promise. Any error is this call's, since the job's is put aside.
+        unsafe { if result == 0 { (self.api.PyErr_Clear)() } else { (self.api.Py_DecRef)(result) } };
+        answer
+    }
+
+    pub fn call_gc<T>(&self, name: &str, read: impl FnOnce(Object) -> T) -> Option<T> {
+        // SAFETY: a call returns a new reference.
+        unsafe { self.consume((self.api.PyObject_CallNoArgs)(self.built_in("gc", name)?), read) }
+    }
+
+    /// Through `atexit.register`. There is room for one handler.
+    pub fn call_at_exit(&self, handler: fn()) {
+        const METH_NOARGS: c_int = 4;
+        static HANDLER: OnceLock<(fn(), unsafe extern "C" fn(i64) -> Object)> = OnceLock::new();
+        extern "C" fn call(_: Object, _: Object) -> Object {
+            // SAFETY: Python calls this with the GIL, and wants a new reference.
+            HANDLER.get().map_or(0, |(handler, boolean)| (handler(), unsafe { boolean(0) }).1)
+        }
+        let Some(register) = self.built_in("atexit", "register").filter(|_| self.stops_other_threads()) else { return };
+        _ = HANDLER.set((handler, self.api.PyBool_FromLong));
+        let definition = MethodDef { name: c"whyoom".as_ptr(), function: call, flags: METH_NOARGS, doc: ptr::null() };
+        // SAFETY: the definition is never freed, and the tuple takes over the reference to the function.
+        unsafe {
+            self.consume((self.api.PyTuple_New)(1), |arguments| {
+                let function = (self.api.PyCFunction_NewEx)(Box::leak(Box::new(definition)), 0, 0);
+                if function != 0 && (self.api.PyTuple_SetItem)(arguments, 0, function) == 0 {
+                    self.consume((self.api.PyObject_CallObject)(register, arguments), |_| ());
+                }
+            });
+        }
+    }
+
+    /// Whether the exception that nothing caught is an OOM, or was raised while one was being handled. At a prompt the
+    /// last exception has ended nothing.
+    pub fn is_ending_on_an_oom(&self) -> bool {
+        const SIGNS: [&str; 4] = ["out of memory", "Allocation on device", "unable to find an engine", "ALLOC_FAILED"];
+        let mut chain =
+            Vec::from_iter(self.global("sys", "last_value").filter(|_| self.global("sys", "ps1").is_none()));
+        for index in 0..32 {
+            let Some(&exception) = chain.get(index) else { break };
+            let mut parts = Vec::new();
+            self.traverse(exception, &mut |part| (parts.push(part), true).1);
+            let mut messages = parts.iter().flat_map(|&part| self.items(part)).filter_map(|item| self.text(item));
+            if messages.any(|message| SIGNS.iter().any(|sign| message.contains(sign))) {
+                return true;
+            }
+            chain.extend(parts.into_iter().filter(|&part| self.has(part, flag::EXCEPTION)));
+        }
+        false
+    }
+}

@@ -1,0 +1,122 @@
+//! Chooses the moment at which Python's objects are walked, and learns how Python ends.
+//!
+//! A report is made under the allocator's lock, where the GIL cannot be taken. So it waits, on disk, for the next of two
+//! calls that PyTorch makes with the GIL held and with none of its own locks: handing a tensor to Python, or turning a
+//! C++ exception into a Python one. Both come on the thread that asked for the memory, with its frames still alive.
+//! `Py_AddPendingCall` would run only on the main thread, and only after they are unwound.
+
+mod api;
+mod links;
+mod objects;
+mod scopes;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use whyoom_core::config::Fault;
+use whyoom_core::publish::Ending;
+use whyoom_core::report::{Occasion, Report};
+
+use crate::arch::Entry;
+use crate::pools::pytorch;
+use crate::settings::SETTINGS;
+use crate::unnoticed::SafeIo;
+use crate::watch::{self, Watch, thread_id};
+use api::{Api, Held};
+
+observers! { RAISING:
+    _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
+}
+
+// THPVariable_Wrap, as the releases have it
+observers! { RETURNING:
+    _Z16THPVariable_WrapN2at10TensorBaseE => on_returning;
+    _Z16THPVariable_WrapON2at10TensorBaseE => on_returning;
+    _Z16THPVariable_WrapRKN2at10TensorBaseE => on_returning;
+}
+
+/// Outside the `Watch`, since every tensor that reaches Python looks at it.
+static IS_GROWTH_WAITING: AtomicBool = AtomicBool::new(false);
+
+#[derive(Default)]
+pub struct Holders {
+    api: OnceLock<Option<Api>>,
+    is_oom_waiting: AtomicBool,
+    watches_exit: AtomicBool,
+}
+
+impl Holders {
+    /// Whether a report on this occasion, made on this thread, can count on one of the two calls.
+    pub fn may_wait(&self, watch: &Watch, occasion: &Occasion) -> bool {
+        let (hooks, is_in_python) = match occasion {
+            Occasion::Oom(failure) => (RAISING, !failure.origin.stack.python.is_empty()),
+            Occasion::Growth(..) if SETTINGS.config.holder => (RETURNING, watch.stacks.is_in_python()),
+            _ => return false,
+        };
+        is_in_python && watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(pytorch::exists)
+    }
+
+    pub fn expect(&self, occasion: &Occasion) {
+        let flag = if let Occasion::Oom(_) = occasion { &self.is_oom_waiting } else { &IS_GROWTH_WAITING };
+        flag.store(true, Relaxed);
+    }
+
+    fn held<'a>(&'a self, watch: &'a Watch) -> Option<Held<'a>> {
+        if self.api.get().is_none() {
+            _ = self.api.set(Api::find());
+        }
+        self.api.get()?.as_ref()?.hold(watch.stacks.interpreter()?)
+    }
+}
+
+fn on_returning(_: &Entry) {
+    if IS_GROWTH_WAITING.load(Relaxed) && IS_GROWTH_WAITING.swap(false, Relaxed) {
+        watch::observe_if_started(|watch| walk(watch, |report| report.request.is_none(), false));
+    }
+}
+
+fn on_raising(_: &Entry) {
+    watch::observe_if_started(|watch| {
+        watch.plan_search.report_if_last(watch);
+        if watch.holders.is_oom_waiting.swap(false, Relaxed) {
+            pytorch::note_raised();
+            watch.with_publisher(|publisher| publisher.raised_on(thread_id()));
+            walk(watch, |report| report.request.is_some(), false);
+            if let Some(python) = watch.holders.held(watch).filter(|_| !watch.holders.watches_exit.swap(true, Relaxed))
+            {
+                python.call_at_exit(on_python_exit);
+            }
+        }
+    });
+}
+
+/// It runs on the thread's own stack, whose bounds Python checks.
+#[cold]
+fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
+    let Some(mut waiting) = watch.with_publisher(|publisher| publisher.take_waiting(is_wanted)).flatten() else {
+        return;
+    };
+    let (began, _safe) = (Instant::now(), SafeIo::begin());
+    if SETTINGS.config.holder {
+        match watch.holders.held(watch).filter(Held::stops_other_threads) {
+            Some(python) => {
+                watch::fail_if_told(Fault::Holder);
+                waiting.draft.add_holders(&python, is_unwound);
+            }
+            None => waiting.draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
+        }
+    }
+    watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.then(|| began.elapsed())));
+}
+
+/// Among the first of Python's exit handlers: the exception is still known, and no destructor has had the chance to hang.
+fn on_python_exit() {
+    watch::observe_if_started(|watch| {
+        if watch.holders.held(watch).is_some_and(|python| python.is_ending_on_an_oom()) {
+            watch.catch_up();
+            walk(watch, |_| true, true);
+            watch.say(|publisher| publisher.finish(Ending::UncaughtOom));
+        }
+    });
+}

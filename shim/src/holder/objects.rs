@@ -1,0 +1,81 @@
+//! Python's objects as the collector sees them.
+
+use std::ffi::{c_int, c_void};
+
+use whyoom_core::holder::{Kind, Link, Object, Python, Variable};
+
+use super::api::{Held, Visitor, flag};
+use crate::stacks::python::field;
+
+type Visit<'a> = &'a mut dyn FnMut(Object) -> bool;
+
+/// Returns `GO_ON` for true, and the other of 0 and 1 for false.
+extern "C" fn pass_on<const GO_ON: c_int>(object: Object, visit: *mut c_void) -> c_int {
+    // SAFETY: both callers pass a pointer to a `Visit`.
+    if unsafe { (*visit.cast::<Visit>())(object) } { GO_ON } else { 1 - GO_ON }
+}
+
+impl Held<'_> {
+    pub fn is_container(&self, object: Object) -> bool {
+        // SAFETY: it is a live object.
+        object != 0 && unsafe { (self.api.PyObject_GC_IsTracked)(object) } != 0
+    }
+
+    /// Everything that the object refers to, until `visit` returns false.
+    pub fn traverse(&self, object: Object, mut visit: Visit) {
+        if self.is_container(object) {
+            // SAFETY: a tracked object is ready for its type's `tp_traverse`, which has this signature and no side effect.
+            unsafe {
+                let traverse: Option<extern "C" fn(Object, Visitor, *mut c_void) -> c_int> =
+                    field(self.type_of(object), self.layout.type_traverse);
+                traverse.map(|traverse| traverse(object, pass_on::<0>, (&raw mut visit).cast()));
+            }
+        }
+    }
+}
+
+impl Python for Held<'_> {
+    fn scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>) {
+        self.all_scopes()
+    }
+
+    fn referents(&self, object: Object, visit: &mut dyn FnMut(Option<Object>) -> bool) {
+        self.traverse(object, &mut |referent| visit(self.is_container(referent).then_some(referent)));
+    }
+
+    fn each_object(&self, visit: &mut dyn FnMut(Object, u32) -> bool) -> bool {
+        // SAFETY: an object begins with its reference count, of which one is the listing's own.
+        let mut visit: Visit = &mut |object| visit(object, unsafe { field::<u32>(object, 0) }.saturating_sub(1));
+        match self.api.PyUnstable_GC_VisitObjects {
+            // SAFETY: the GIL is held, and the visitor gets its pointer back.
+            Some(visit_objects) => (unsafe { visit_objects(pass_on::<1>, (&raw mut visit).cast()) }, true).1,
+            None => self.call_gc("get_objects", |list| self.items(list).all(visit)).is_some(),
+        }
+    }
+
+    fn kind(&self, object: Object) -> Kind {
+        let class = self.type_of(object);
+        // SAFETY: a type's flags, and the variable in which PyTorch keeps `torch.Tensor`.
+        let (flags, tensor) =
+            unsafe { (field::<u64>(class, self.layout.type_flags), field(self.api.THPVariableClass, 0)) };
+        if class == self.api.PyTraceBack_Type {
+            Kind::Traceback
+        } else if flags & flag::EXCEPTION != 0 {
+            Kind::Exception
+        } else if flags & flag::HEAP_TYPE == 0 || flags & flag::TYPE != 0 {
+            Kind::Other
+        } else if self.is_a(object, tensor) {
+            Kind::Tensor
+        } else {
+            Kind::Instance
+        }
+    }
+
+    fn type_name(&self, object: Object) -> String {
+        self.name_of_type(self.type_of(object))
+    }
+
+    fn link(&self, chain: &[Object]) -> (Link, usize) {
+        self.first_link(chain)
+    }
+}

@@ -1,0 +1,209 @@
+//! What every cause is given, and the arithmetic that they share.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Evidence;
+use super::split::Parts;
+use super::trend::{self, Kind, Piece, Trend};
+use crate::holder::{Heap, Hold};
+use crate::ledger::{DeviceSnapshot, PoolKind};
+use crate::report::{Device, Failure, Finding, Frame, MemoryKind, Pool, Report, StackId};
+use crate::stack::Stack;
+
+pub const CERTAIN: &str = "certain";
+pub const LIKELY: &str = "likely";
+
+pub struct Case<'a> {
+    pub report: &'a Report,
+    pub device: &'a Device,
+    pub snapshot: &'a DeviceSnapshot,
+    pub failure: Option<&'a Failure>,
+    pub trends: Vec<Trend<'a>>,
+    pub parts: Parts,
+    evidence: &'a Evidence,
+    heap: Option<&'a Heap<'a>>,
+    is_unwound: bool,
+}
+
+/// Bytes that are blamed on a chunk, and the stack that made it.
+#[derive(Clone, Copy)]
+pub struct Blame {
+    pub address: u64,
+    pub bytes: u64,
+    pub stack: StackId,
+}
+
+impl<'a> Case<'a> {
+    /// `None` where the report is not about a device's memory.
+    pub fn new(report: &'a Report, evidence: &'a Evidence, heap: Option<&'a Heap>, is_unwound: bool) -> Option<Self> {
+        if report.request.as_ref().is_some_and(|request| request.memory != MemoryKind::Device) {
+            return None;
+        }
+        let device = report.devices.iter().find(|device| Some(device.index) == evidence.index)?;
+        let (snapshot, failure) = (&evidence.device, evidence.failure.as_ref());
+        let mut trends = trend::find(snapshot);
+        // What was loaded before the failure is the job's data, and no trend.
+        let is_failing = |trend: &Trend| {
+            let (a, b) = (&trend.track.stack, failure.map(|failure| &failure.origin.stack));
+            b.is_some_and(|b| a.python == b.python && (!a.python.is_empty() || a.is_nearly(b)))
+        };
+        trends.retain(|trend| is_failing(trend) || !(trend.is_brief || (trend.is_filling && report.growth.is_none())));
+        // A recurrence that is unrolled inside one call of a model is one deep forward pass.
+        let is_in_model = |piece: &&Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
+        let is_one_pass = |trend: &Trend| 2 * trend.pieces.iter().filter(is_in_model).count() > trend.pieces.len();
+        trends.retain(|trend| trend.kind != Kind::UnusedGraphs || failure.is_none() || !is_one_pass(trend));
+        let parts = Parts::of(snapshot, failure);
+        Some(Case { report, device, snapshot, failure, trends, parts, evidence, heap, is_unwound })
+    }
+
+    pub fn stack_id(&self, stack: &Arc<Stack>) -> Option<StackId> {
+        self.evidence.stacks.get(&(Arc::as_ptr(stack) as usize)).copied()
+    }
+
+    pub fn rates(&self) -> FxHashMap<StackId, f64> {
+        let mut rates = FxHashMap::default();
+        for trend in self.trends.iter().filter(|trend| trend.is_rising) {
+            if let Some(stack) = self.stack_id(&trend.track.stack) {
+                *rates.entry(stack).or_default() += trend.bytes_per_step;
+            }
+        }
+        rates
+    }
+
+    pub fn wanted(&self) -> u64 {
+        self.failure.and_then(|failure| failure.bytes).unwrap_or(0)
+    }
+
+    pub fn free(&self) -> u64 {
+        self.device.ledger.free_bytes.unwrap_or(0)
+    }
+
+    /// What this process has, and what it could still get from the device.
+    pub fn room(&self) -> u64 {
+        self.snapshot.in_use() + self.device.ledger.cached_bytes + self.free()
+    }
+
+    /// The least that the job is known to need, in this step.
+    pub fn need(&self) -> u64 {
+        self.snapshot.in_use() + self.wanted().max(self.parts.still_to_come)
+    }
+
+    /// What would have had to be free besides, for the request to go through.
+    pub fn shortfall(&self) -> u64 {
+        match self.is_capped() {
+            true => self.wanted(),
+            false => self.wanted().saturating_sub(self.free()),
+        }
+    }
+
+    /// The pool gave up without asking the driver, which had room.
+    pub fn is_capped(&self) -> bool {
+        let free = self.device.ledger.free_bytes;
+        self.failure.is_some_and(|failure| failure.is_unasked && free.is_some_and(|free| free >= self.wanted()))
+    }
+
+    /// Less than this is the slack that every job has, and no cause.
+    pub fn noticeable(&self) -> u64 {
+        self.device.total_bytes.unwrap_or(self.room()) / 20
+    }
+
+    /// Whether memory that the job need not hold is enough to be a cause.
+    pub fn matters(&self, bytes: u64) -> bool {
+        let in_use = self.snapshot.in_use();
+        match (self.failure, self.report.growth) {
+            (Some(_), _) => {
+                // Beside a much larger idle cache, what matters is where it lies and not its size.
+                let is_enough = bytes >= self.shortfall() && bytes >= self.device.ledger.cached_bytes / 4;
+                let room = if self.is_capped() { in_use } else { self.room() };
+                bytes > room / 100 && (is_enough || (bytes >= room / 4 && self.wanted() <= self.room()))
+            }
+            (None, Some(growth)) => bytes > (growth.to_bytes - growth.from_bytes) / 10,
+            (None, None) => bytes > in_use / 10,
+        }
+    }
+
+    pub fn failed_pool(&self) -> Option<&'a Pool> {
+        let name = self.report.request.as_ref()?.pool.as_ref()?;
+        self.device.pools.iter().find(|pool| pool.name == *name)
+    }
+
+    pub fn uses_pytorch(&self) -> bool {
+        self.snapshot.pools.keys().any(|kind| matches!(kind, PoolKind::PyTorch | PoolKind::PyTorchAsync))
+    }
+
+    /// The name of the variable with the allocator's settings, and its value.
+    pub fn allocator_settings(&self) -> (&str, &str) {
+        self.evidence.allocator_settings.as_ref().map_or(("PYTORCH_CUDA_ALLOC_CONF", ""), |(name, value)| (name, value))
+    }
+
+    /// How to turn them on. `None` where they are on, however that was done, or the allocator has no such thing.
+    pub fn expandable_segments(&self) -> Option<String> {
+        self.snapshot.pools.get(&PoolKind::PyTorch).filter(|pool| !pool.is_mapped)?;
+        let (variable, settings) = self.allocator_settings();
+        let is_set = settings.replace(' ', "").contains("expandable_segments:True");
+        (!is_set).then(|| format!("expandable_segments:True in {variable}"))
+    }
+
+    pub fn is_dead(&self, address: u64) -> bool {
+        self.death(address).is_some()
+    }
+
+    fn death(&self, address: u64) -> Option<Hold> {
+        let hold = self.heap.filter(|heap| heap.is_complete)?.hold(address)?;
+        (hold == Hold::Garbage || (hold == Hold::Exception && !self.is_unwound)).then_some(hold)
+    }
+
+    /// The chunks that are held in this way and no other, if they matter.
+    pub fn dead(&self, hold: Hold) -> Option<Vec<Blame>> {
+        let chunks = self.snapshot.chunks().filter(|(address, _)| self.death(*address) == Some(hold));
+        let blames: Vec<Blame> = chunks
+            .filter_map(|&(address, ref c)| {
+                Some(Blame { address, bytes: c.bytes, stack: self.stack_id(&c.origin.stack)? })
+            })
+            .collect();
+        self.matters(total(&blames)).then_some(blames)
+    }
+
+    /// A finding that points at the failed request.
+    pub fn at_request(&self, cause: &str, bytes: u64, evidence: String, fix: String) -> Finding {
+        let location = self.report.request.as_ref().and_then(|request| request.location.clone());
+        Finding {
+            cause: cause.into(),
+            confidence: CERTAIN.into(),
+            location,
+            bytes,
+            evidence,
+            fix,
+            ..Finding::default()
+        }
+    }
+
+    /// A finding that points at the line with most of the blame, and at what holds the chunks.
+    pub fn blaming(&self, cause: &str, blames: &[Blame], evidence: String, fix: String) -> Finding {
+        let chunks: Vec<(u64, u64)> = blames.iter().map(|blame| (blame.address, blame.bytes)).collect();
+        Finding {
+            location: self.heaviest_line(blames).cloned(),
+            holder: self.heap.and_then(|heap| heap.holder(&chunks)),
+            ..self.at_request(cause, total(blames), evidence, fix)
+        }
+    }
+
+    fn heaviest_line(&self, blames: &[Blame]) -> Option<&'a Frame> {
+        let mut lines = BTreeMap::new();
+        for blame in blames {
+            if let Some(at) = self.report.stacks[blame.stack].location.map(|frame| &self.report.frames[frame]) {
+                lines.entry((&at.file, at.line, at.offset.filter(|_| at.line.is_none()))).or_insert((0, at)).0 +=
+                    blame.bytes;
+            }
+        }
+        lines.into_values().min_by_key(|&(bytes, _)| Reverse(bytes)).map(|(_, at)| at)
+    }
+}
+
+pub fn total(blames: &[Blame]) -> u64 {
+    blames.iter().map(|blame| blame.bytes).sum()
+}

@@ -1,0 +1,67 @@
+//! The pool that failed has free bytes that cover the request, but no hole that it can use.
+
+use super::case::{Blame, Case, LIKELY};
+use crate::render::counted;
+use crate::report::{Chunk, Finding, Pool};
+use crate::units::Bytes;
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let pool = case.failed_pool()?;
+    let (idle, largest, wanted) = (pool.cached_bytes()?, pool.largest_free_chunk_bytes?, case.wanted());
+    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.room() };
+    // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
+    let has_fitted = case.snapshot.peak >= case.need().saturating_add(wanted.saturating_mul(2));
+    let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.room() / 4;
+    if !covers || wanted == 0 || idle < case.noticeable() || !is_the_reason {
+        return None;
+    }
+    let (variable, settings) = case.allocator_settings();
+    let free = format!("The {} pool has {} free", pool.name, Bytes(idle));
+    let mut finding = if largest >= wanted {
+        let evidence = format!(
+            "{free}, with a hole of {} that it could not use: the hole is another stream's, waits for an event, or is \
+             in a private pool such as a CUDA graph's.",
+            Bytes(largest),
+        );
+        let mut fix =
+            "Allocate on the stream that will use the memory, and free all that a stream or a graph has made \
+                       when it is done. After record_stream(), synchronise before a large request."
+                .to_owned();
+        if settings.contains("max_split_size_mb") {
+            fix += &format!(" max_split_size_mb in {variable} also keeps large holes from being split.");
+        }
+        Finding { confidence: LIKELY.into(), ..case.blaming("fragmentation", &pinners(pool), evidence, fix) }
+    } else {
+        let holes = counted(pool.chunks.iter().filter(|chunk| chunk.origin.is_none()).count() as u64, "hole");
+        let evidence = format!(
+            "{free}, but in {holes}, the largest of {}, and {} was wanted. Tensors beside the holes keep their regions \
+             from being given back.",
+            Bytes(largest),
+            Bytes(wanted),
+        );
+        let in_code = "tensors that live long before the large temporary ones, or keep them on the host.";
+        let fix = match case.expandable_segments() {
+            Some(setting) => format!("Set {setting}. Or make {in_code}"),
+            None => format!("Make {in_code}"),
+        };
+        case.blaming("fragmentation", &pinners(pool), evidence, fix)
+    };
+    finding.bytes = idle;
+    Some(finding)
+}
+
+/// Each hole is blamed on the chunks beside it, and a region that is all hole on whoever took it.
+fn pinners(pool: &Pool) -> Vec<Blame> {
+    let mut blames = Vec::new();
+    for (index, hole) in pool.chunks.iter().enumerate().filter(|(_, chunk)| chunk.origin.is_none()) {
+        let beside = [index.wrapping_sub(1), index + 1].into_iter().filter_map(|index| pool.chunks.get(index));
+        let beside: Vec<&Chunk> = beside.filter(|chunk| chunk.region == hole.region).collect();
+        let blame = |chunk: &&Chunk| {
+            Some(Blame { address: chunk.address?, bytes: hole.bytes / beside.len() as u64, stack: chunk.origin?.stack })
+        };
+        blames.extend(beside.iter().filter_map(blame));
+        let region = hole.region.filter(|_| beside.is_empty()).map(|index| &pool.regions[index]);
+        blames.extend(region.map(|region| Blame { address: 0, bytes: hole.bytes, stack: region.origin.stack }));
+    }
+    blames
+}

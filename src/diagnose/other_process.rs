@@ -1,0 +1,62 @@
+//! Other processes hold enough of the device to make the difference.
+
+use std::cmp::Reverse;
+
+use super::case::{Case, LIKELY};
+use crate::render::other_process;
+use crate::report::{Finding, OtherProcess};
+use crate::units::Bytes;
+
+/// More than a context with the usual libraries takes.
+const MOST_FOR_A_CONTEXT: u64 = 3 << 30;
+const FIX: &str = "End what is not needed (nvidia-smi lists it), wait for it, or pick another GPU with \
+                   CUDA_VISIBLE_DEVICES.";
+
+/// The processes that pass the test, largest first, if the job would have got on without all the others.
+pub fn culprits<'a>(case: &Case<'a>, test: fn(&OtherProcess) -> bool) -> Option<(Vec<&'a OtherProcess>, u64)> {
+    let others = case.device.ledger.other_processes.as_ref()?;
+    let mut culprits: Vec<&OtherProcess> = others.iter().filter(|process| test(process)).collect();
+    culprits.sort_by_key(|process| Reverse(process.bytes));
+    let bytes = culprits.iter().filter_map(|process| process.bytes).sum();
+    let all = others.iter().filter_map(|process| process.bytes).sum();
+    (bytes > 0 && bytes >= all / 4 && makes_the_difference(case, all)).then_some((culprits, bytes))
+}
+
+fn makes_the_difference(case: &Case, bytes: u64) -> bool {
+    case.failure.is_some()
+        && !case.is_capped()
+        && bytes >= case.noticeable().min(1 << 30).max(case.shortfall())
+        && case.need() <= case.room() + bytes
+}
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let total = Bytes(case.device.total_bytes?);
+    let Some((others, bytes)) = culprits(case, |process| process.sibling_rank.is_none()) else { return unlisted(case) };
+    let evidence = format!(
+        "Other processes hold {} of the device's {total}, and leave this one {}. The largest is {}.",
+        Bytes(bytes),
+        Bytes(case.room()),
+        other_process(others[0], 60),
+    );
+    let mut finding = case.at_request("other-process", bytes, evidence, FIX.into());
+    if others[0].likely {
+        finding.confidence = LIKELY.into();
+    }
+    Some(finding)
+}
+
+/// Where NVML gives no figures, what they hold is in the unattributed rest.
+fn unlisted(case: &Case) -> Option<Finding> {
+    let (ledger, total) = (&case.device.ledger, case.device.total_bytes?);
+    let is_listed = ledger.other_processes.as_ref().is_some_and(|all| all.iter().all(|other| other.bytes.is_some()));
+    let bytes = u64::try_from(ledger.unattributed_bytes?).ok()?;
+    if is_listed || bytes < MOST_FOR_A_CONTEXT.min(total / 3) || !makes_the_difference(case, bytes) {
+        return None;
+    }
+    let evidence = format!(
+        "{} of the device's {} is in use, and not by anything that this process allocated. NVML does not say by whom.",
+        Bytes(bytes),
+        Bytes(total),
+    );
+    Some(Finding { confidence: LIKELY.into(), ..case.at_request("other-process", bytes, evidence, FIX.into()) })
+}

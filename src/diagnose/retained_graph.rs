@@ -1,0 +1,19 @@
+//! Tensors that were saved for backward in many past steps are still pinned by live graph nodes.
+
+use super::case::Case;
+use super::pile::Pile;
+use super::trend::Kind;
+use crate::report::Finding;
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let pile = Pile::of(case, Kind::OldGraphs)?;
+    let steps = pile.lead.steps.min(pile.lead.track.climb.last.rises);
+    let what = format!("Autograd graphs of {steps} past steps are still alive and hold {}", pile.bytes());
+    let pins = pile.blames.iter().filter_map(|blame| case.snapshot.pinned.get(&blame.address));
+    let detach = "Detach what outlives the step: keep x.detach(), or x.item() for a number (.cpu() does not detach).";
+    let besides = match 2 * pins.filter(|pinned| pinned.is_retained).count() > pile.blames.len() {
+        true => "backward() frees none of it, because of retain_graph=True or create_graph=True; drop that if you can.",
+        false => "No backward pass goes through these graphs, so they can be computed under torch.no_grad() instead.",
+    };
+    Some(pile.finding("retained-graph", what, format!("{detach} {besides}"), true))
+}

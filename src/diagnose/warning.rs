@@ -1,0 +1,56 @@
+//! Decides whether what has piled up so far is worth a growth report.
+
+use rustc_hash::FxHashSet;
+
+use super::trend::{self, Kind, Trend};
+use crate::ledger::{DeviceSnapshot, Due};
+use crate::report::{Growth, StepKind};
+use crate::stack::Role;
+use crate::torch::Reader;
+
+/// `is_one_graph` says whether the pinned chunks of a trend hang from one node.
+pub fn growth(device: &DeviceSnapshot, due: Due, is_one_graph: impl FnOnce(&Trend) -> bool) -> Option<Growth> {
+    let mut trends = trend::find(device);
+    trends.retain(|trend| trend.is_rising && trend.track.piled() > 0);
+    if !due.is_urgent {
+        // A training step that unrolls a recurrence has run no backward pass yet either.
+        let largest = trends.iter().filter(|trend| trend.kind == Kind::UnusedGraphs).max_by_key(|trend| trend.bytes);
+        let is_unrolling = largest.is_some_and(is_one_graph);
+        let is_cache = |trend: &Trend| {
+            trend.is_swelling && trend.track.stack.role == Role::Model && !trend.track.stack.ends_in_own_code
+        };
+        // An evaluation in the middle of training usually keeps its outputs only until it ends.
+        let is_small = trends.iter().map(|trend| trend.track.piled()).sum::<u64>() < due.bytes.saturating_mul(4);
+        let is_evaluation = |trend: &Trend| {
+            (trend.kind, trend.step_kind) == (Kind::Tensors, StepKind::Site) && device.clock.backward_calls > 0
+        };
+        trends.retain(|trend| !(is_small && is_evaluation(trend)));
+        trends.retain(|t| !(t.is_filling || is_cache(t) || (is_unrolling && t.kind == Kind::UnusedGraphs)));
+    }
+    let piled: u64 = trends.iter().map(|trend| trend.track.piled()).sum();
+    let lead = trends.iter().max_by_key(|trend| trend.bytes).filter(|_| piled >= due.bytes)?;
+    let in_trends: FxHashSet<u64> = trends.iter().flat_map(|trend| &trend.pieces).map(|piece| piece.address).collect();
+    let chunks = device.chunks().map(|(address, chunk)| (*address, chunk.bytes, chunk.origin.time));
+    let regions = device.unpooled.iter().map(|(at, region)| (at.unwrap_or(0), region.bytes, region.origin.time));
+    let from_bytes = (chunks.chain(regions))
+        .filter(|(address, _, made)| !in_trends.contains(address) && *made < lead.track.climb.older.time)
+        .map(|(_, bytes, _)| bytes)
+        .sum();
+    Some(Growth { from_bytes, to_bytes: from_bytes + piled, steps: lead.steps, step_kind: lead.step_kind })
+}
+
+/// Follows the graph from the node that saved the trend's newest chunk, to see whether it leads to the older ones.
+pub fn is_one_graph(device: &DeviceSnapshot, trend: &Trend) -> bool {
+    const MOST_NODES: usize = 100_000;
+    const ENOUGH: usize = 8;
+    let own: FxHashSet<u64> = trend.pieces.iter().map(|piece| piece.address).collect();
+    let pinned = device.chunks().filter(|(address, _)| own.contains(address) && device.pinned.contains_key(address));
+    let Some((newest, _)) = pinned.max_by_key(|(_, chunk)| chunk.origin.time) else { return false };
+    let savers: FxHashSet<_> = own.iter().filter_map(|address| Some(device.pinned.get(address)?.node)).collect();
+    let (mut reached, mut visited) = (0, 0);
+    Reader::open().descend(device.pinned[newest].node, &mut FxHashSet::default(), |_, node| {
+        (reached, visited) = (reached + usize::from(savers.contains(&node)), visited + 1);
+        reached < ENOUGH && visited < MOST_NODES
+    });
+    reached >= ENOUGH
+}

@@ -1,0 +1,251 @@
+//! Follows what each allocating spot keeps from one step to the next, with no help from the program.
+//!
+//! A track is one stack at one instruction, in one `nn.Module` object. Layers that share a line therefore have a track
+//! each, and a track is visited again only when a loop has come round. What it still holds at that moment has survived a
+//! step, and each new high of that is a rise.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Origin, Time};
+use crate::stack::{Role, Stack};
+
+/// The rises after which a pile may be warned of. A loop with no backward pass is the weaker sign of a step.
+const RISES_ACROSS_BACKWARD: u64 = 16;
+const RISES: u64 = 48;
+/// One op makes up to this many tensors, such as a result, a mean and a variance.
+const MOST_OUTPUTS: u32 = 3;
+const FEWEST_BEFORE_PRUNING: usize = 1 << 14;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct TrackId(u32);
+
+/// Counts of what has happened on a device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clock {
+    pub allocations: u64,
+    pub frees: u64,
+    pub backward_calls: u64,
+    /// Layers and weights reached for the first time since the last backward call. While this runs, a loop is going
+    /// deeper into a model, and not round it.
+    pub new_layers: u64,
+    /// Backward calls, and visits to a layer that has run before.
+    pub work: u64,
+}
+
+/// A track at one of its rises.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mark {
+    pub clock: Clock,
+    pub time: Time,
+    pub visits: u64,
+    pub rises: u64,
+    pub bytes: u64,
+    pub count: u64,
+}
+
+/// A track's rises since it last gave most of its memory back.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Climb {
+    pub first: Mark,
+    /// Between a quarter and a half of the way. Rates are taken from here, so that a late start does not dilute them.
+    pub older: Mark,
+    pub newer: Mark,
+    pub last: Mark,
+    /// Rises with a backward call since the one before.
+    pub across_backward: u64,
+    /// The most allocations between two rises.
+    pub longest_gap: u64,
+    pub has_varied_sizes: bool,
+}
+
+impl Climb {
+    pub fn is_long(&self) -> bool {
+        self.across_backward >= RISES_ACROSS_BACKWARD || self.last.rises >= RISES
+    }
+
+    fn rise(&mut self, now: Mark) {
+        if now.rises == 1 {
+            (self.first, self.older, self.newer) = (now, now, now);
+        } else {
+            self.across_backward += u64::from(now.clock.backward_calls > self.last.clock.backward_calls);
+            self.longest_gap = self.longest_gap.max(now.clock.allocations - self.last.clock.allocations);
+            if now.rises.is_power_of_two() {
+                self.older = std::mem::replace(&mut self.newer, now);
+            }
+        }
+        self.last = now;
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Track {
+    pub stack: Arc<Stack>,
+    pub climb: Climb,
+    /// The highest climb that was given back, such as a forward pass or an evaluation.
+    pub given_back: u64,
+    /// The highest climb of several rises that a backward pass gave back.
+    pub unrolled: u64,
+    /// How often a request was the largest yet.
+    pub records: u64,
+    pub live_bytes: u64,
+    live_count: u64,
+    largest: u64,
+    visits: u64,
+    latest: Clock,
+    latest_bytes: u64,
+    /// Allocations in a row with none on another track.
+    run: u32,
+    /// They all had one size, and nothing was freed between them.
+    is_run_even: bool,
+}
+
+impl Track {
+    fn new(stack: Arc<Stack>) -> Track {
+        Track {
+            stack,
+            climb: Climb::default(),
+            given_back: 0,
+            unrolled: 0,
+            records: 0,
+            live_bytes: 0,
+            live_count: 0,
+            largest: 0,
+            visits: 0,
+            latest: Clock::default(),
+            latest_bytes: 0,
+            run: 0,
+            is_run_even: true,
+        }
+    }
+
+    /// What counts towards a warning.
+    pub fn piled(&self) -> u64 {
+        if self.climb.is_long() { self.climb.last.bytes.saturating_sub(self.given_back) } else { 0 }
+    }
+
+    /// A loop of one op cannot be told from one op that makes many tensors, except by how long and how evenly it runs.
+    fn is_visited(&self, now: &Clock) -> bool {
+        match self.stack.role {
+            // These loop over parameters.
+            Role::Weights | Role::Optimiser | Role::Backward => self.visits == 0 || now.work > self.latest.work,
+            Role::Model | Role::Job => {
+                self.run == 0
+                    || self.stack.python.is_empty()
+                    || now.backward_calls > self.latest.backward_calls
+                    || (self.run >= MOST_OUTPUTS && (self.is_run_even || self.stack.ends_in_own_code))
+                    || (self.live_count == 1 && now.frees > self.latest.frees)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Tracks {
+    pub clock: Clock,
+    /// The sum of `Track::piled`.
+    pub piled: u64,
+    ids: FxHashMap<(usize, u64), TrackId>,
+    tracks: Vec<Option<Track>>,
+    vacant: Vec<TrackId>,
+    kept_at_last_pruning: usize,
+    last_pruning: Clock,
+}
+
+impl Tracks {
+    pub fn iter(&self) -> impl Iterator<Item = (TrackId, &Track)> {
+        self.tracks.iter().enumerate().filter_map(|(index, track)| Some((TrackId(index as u32), track.as_ref()?)))
+    }
+
+    pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
+        let key = (Arc::as_ptr(&origin.stack) as usize, spot);
+        let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
+        let (clock, Some(track)) = (&mut self.clock, &mut self.tracks[id.0 as usize]) else { return id };
+        let is_next = track.visits > 0 && track.latest.allocations == clock.allocations;
+        track.run = if is_next { track.run.saturating_add(1) } else { 0 };
+        let is_even = bytes == track.latest_bytes && clock.frees == track.latest.frees;
+        track.is_run_even = track.run <= 1 || (track.is_run_even && is_even);
+        clock.allocations += 1;
+        if track.is_visited(clock) {
+            if track.stack.role == Role::Model {
+                clock.work += u64::from(track.visits > 0);
+                clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
+            }
+            track.visits += 1;
+            if track.live_bytes > track.climb.last.bytes {
+                self.piled -= track.piled();
+                track.climb.has_varied_sizes |= bytes != track.latest_bytes;
+                track.climb.rise(Mark {
+                    clock: *clock,
+                    time: origin.time,
+                    visits: track.visits,
+                    rises: track.climb.last.rises + 1,
+                    bytes: track.live_bytes,
+                    count: track.live_count,
+                });
+                self.piled += track.piled();
+            }
+        }
+        track.records += u64::from(bytes > track.largest);
+        track.largest = track.largest.max(bytes);
+        (track.latest, track.latest_bytes) = (*clock, bytes);
+        track.live_bytes += bytes;
+        track.live_count += 1;
+        id
+    }
+
+    pub fn freed(&mut self, id: TrackId, bytes: u64) {
+        self.clock.frees += 1;
+        let Some(track) = &mut self.tracks[id.0 as usize] else { return };
+        track.live_bytes -= bytes;
+        track.live_count -= 1;
+        if track.live_bytes < track.climb.last.bytes / 4 {
+            self.piled -= track.piled();
+            track.given_back = track.given_back.max(track.climb.last.bytes);
+            let Mark { rises, clock, bytes, .. } = std::mem::take(&mut track.climb).last;
+            if rises > 2 && clock.backward_calls < self.clock.backward_calls {
+                track.unrolled = track.unrolled.max(bytes);
+            }
+        }
+    }
+
+    pub fn backward(&mut self) {
+        self.clock.backward_calls += 1;
+        self.clock.work += 1;
+    }
+
+    /// A weight was used for the first time since the last backward call. One that has only just been made is an input.
+    pub fn weight_reached(&mut self, id: TrackId) {
+        let is_old = |track: &Track| self.clock.allocations - track.latest.allocations > 8;
+        self.clock.new_layers += u64::from(self.tracks[id.0 as usize].as_ref().is_some_and(is_old));
+    }
+
+    #[cold]
+    fn add(&mut self, key: (usize, u64), stack: &Arc<Stack>) -> TrackId {
+        if self.ids.len() >= FEWEST_BEFORE_PRUNING.max(2 * self.kept_at_last_pruning) {
+            self.prune();
+        }
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.tracks.push(None);
+            TrackId(self.tracks.len() as u32 - 1)
+        });
+        self.tracks[id.0 as usize] = Some(Track::new(stack.clone()));
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// Keeps the table to what is live or in recent use.
+    fn prune(&mut self) {
+        self.ids.retain(|_, id| {
+            let is_idle = |track: &mut Track| {
+                track.live_count == 0
+                    && (track.visits == 1 || track.latest.allocations <= self.last_pruning.allocations)
+            };
+            let is_pruned = self.tracks[id.0 as usize].take_if(is_idle).is_some();
+            self.vacant.extend(is_pruned.then_some(*id));
+            !is_pruned
+        });
+        (self.kept_at_last_pruning, self.last_pruning) = (self.ids.len(), self.clock);
+    }
+}

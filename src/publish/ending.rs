@@ -1,0 +1,78 @@
+//! Tells an OOM that the job caught from the one that ended it, which is known only later.
+
+use super::{Entry, Oom, Publisher, Waiting};
+use crate::diagnose::Draft;
+use crate::render;
+use crate::report::{self, Failure, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// Python is shutting down after an exception that is an OOM, or that came from one.
+    UncaughtOom,
+    Status(i32),
+}
+
+impl Oom {
+    fn outcome(&self, is_latest: bool, ending: Ending) -> Option<Outcome> {
+        match ending {
+            _ if self.written.1 == Some(Outcome::Fatal) => self.written.1,
+            Ending::UncaughtOom if is_latest => Some(Outcome::Fatal),
+            _ if self.has_gone_on => Some(Outcome::Caught),
+            // An exception can end any other thread with no effect on the status.
+            Ending::Status(0) => (self.catcher == std::process::id()).then_some(Outcome::Caught),
+            Ending::Status(_) if is_latest => Some(Outcome::Fatal),
+            _ => None,
+        }
+    }
+}
+
+impl Publisher {
+    /// The latest OOM has reached Python on this thread.
+    pub fn raised_on(&mut self, thread: u32) {
+        self.ooms().next_back().filter(|oom| !oom.has_gone_on).into_iter().for_each(|oom| oom.catcher = thread);
+    }
+
+    /// The thread has asked for memory again.
+    pub fn went_on(&mut self, thread: u32) {
+        self.ooms().for_each(|oom| oom.has_gone_on |= oom.catcher == thread);
+        // Its exception never reached Python, and a later walk would find other tensors at these addresses.
+        self.waiting.take_if(|waiting| waiting.draft.report.request.as_ref().is_some_and(|r| r.thread == thread));
+    }
+
+    /// If the latest OOM was a repeat that there was only time to count, it gets a report of its own now.
+    pub fn catch_up(&mut self, make: impl FnOnce(&Failure) -> Draft) {
+        let Some(Entry { files, oom: Some(oom), .. }) = self.latest_oom().map(|index| &self.entries[index]) else {
+            return;
+        };
+        if oom.written.0 < oom.count && !oom.names_a_leak {
+            let (files, draft) = (files.clone(), make(&oom.failure));
+            self.waiting = self.rewrite_latest(draft).map(|draft| Waiting { draft, files, is_repeat: true });
+        }
+    }
+
+    /// Brings the counts and the outcomes on disk up to date. It may be called again.
+    pub fn finish(&mut self, ending: Ending) -> String {
+        let mut text = self.stop_waiting();
+        let (latest, highest) = (self.latest_oom(), self.entries.iter().map(|entry| entry.files.number).max());
+        for (index, entry) in self.entries.iter_mut().enumerate() {
+            let (Some(oom), is_latest) = (&mut entry.oom, Some(index) == latest) else { continue };
+            let now = (oom.count, oom.outcome(is_latest, ending));
+            let has_changed = std::mem::replace(&mut oom.written, now) != now;
+            let load = || report::load(&entry.files.json).ok()?.pop();
+            let Some(mut report) = (has_changed || (is_latest && now.1.is_none())).then(load).flatten() else {
+                continue;
+            };
+            report.request.iter_mut().for_each(|request| (request.count, request.outcome) = now);
+            // One that has folded into an earlier report must still be the last in a listing.
+            let is_buried = now.1 == Some(Outcome::Fatal) && Some(entry.files.number) < highest;
+            let files = if is_buried { self.folder.next_files(&report) } else { entry.files.clone() };
+            if self.folder.write(&files, &report, &render::log(&report)).is_ok() && is_buried {
+                self.folder.remove(&std::mem::replace(&mut entry.files, files));
+            }
+            if is_latest {
+                text += &self.voice.last_words(entry, &report, self.raised);
+            }
+        }
+        text
+    }
+}

@@ -1,0 +1,59 @@
+//! What a diagnosis puts into a report.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Frame, StepKind};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub cause: String,
+    pub confidence: String,
+    pub location: Option<Frame>,
+    pub holder: Option<String>,
+    pub bytes: u64,
+    pub evidence: String,
+    pub fix: String,
+    /// For a trend that is still going on.
+    #[serde(default)]
+    pub rise: Option<Rise>,
+    /// For `does-not-fit`, as is `missing_bytes`.
+    #[serde(default)]
+    pub split: Option<Split>,
+    /// A lower bound on how much more the job needs.
+    #[serde(default)]
+    pub missing_bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rise {
+    pub bytes_per_step: u64,
+    pub steps: u64,
+    pub step_kind: StepKind,
+    /// Until the device is full. `None` once it is.
+    pub steps_left: Option<u64>,
+    pub seconds_left: Option<u64>,
+}
+
+/// The parts add up to the memory in use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    pub weights_bytes: u64,
+    pub gradients_bytes: u64,
+    pub optimiser_bytes: u64,
+    pub activations_bytes: u64,
+    pub workspace_bytes: u64,
+    pub other_bytes: u64,
+}
+
+impl Split {
+    pub fn named(self) -> [(&'static str, u64); 6] {
+        [
+            ("weights", self.weights_bytes),
+            ("gradients", self.gradients_bytes),
+            ("optimiser state", self.optimiser_bytes),
+            ("activations", self.activations_bytes),
+            ("workspace", self.workspace_bytes),
+            ("other tensors", self.other_bytes),
+        ]
+    }
+}

@@ -1,0 +1,105 @@
+//! A tensor's shape and dtype, packed small enough to keep for every chunk.
+
+/// Name and size, by the number of `c10::ScalarType`. PyTorch only appends to its list. An empty name is a type that
+/// holds bits or packed elements.
+const DTYPES: [(&str, u8); 30] = [
+    ("uint8", 1),
+    ("int8", 1),
+    ("int16", 2),
+    ("int32", 4),
+    ("int64", 8),
+    ("float16", 2),
+    ("float32", 4),
+    ("float64", 8),
+    ("complex32", 4),
+    ("complex64", 8),
+    ("complex128", 16),
+    ("bool", 1),
+    ("qint8", 1),
+    ("quint8", 1),
+    ("qint32", 4),
+    ("bfloat16", 2),
+    ("", 0),
+    ("", 0),
+    ("", 0),
+    ("", 0),
+    ("", 0),
+    ("bits8", 1),
+    ("bits16", 2),
+    ("float8_e5m2", 1),
+    ("float8_e4m3fn", 1),
+    ("float8_e5m2fnuz", 1),
+    ("float8_e4m3fnuz", 1),
+    ("uint16", 2),
+    ("uint32", 4),
+    ("uint64", 8),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Shape {
+    dtype: u8,
+    length: u8,
+    /// Seven bits to a byte, lowest first. A size ends at a byte whose top bit is clear.
+    sizes: [u8; 13],
+}
+
+impl Shape {
+    /// `None` for an unknown dtype, a negative size, or more dimensions than there is room for.
+    pub fn new(scalar_type: u8, sizes: &[i64]) -> Option<Shape> {
+        DTYPES.get(usize::from(scalar_type)).filter(|(name, _)| !name.is_empty())?;
+        let mut shape = Shape { dtype: scalar_type, length: 0, sizes: [0; 13] };
+        for &size in sizes {
+            let mut rest = u64::try_from(size).ok()?;
+            loop {
+                *shape.sizes.get_mut(usize::from(shape.length))? = rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7;
+                shape.length += 1;
+                rest >>= 7;
+                if rest == 0 {
+                    break;
+                }
+            }
+        }
+        Some(shape)
+    }
+
+    pub fn sizes(&self) -> impl Iterator<Item = u64> {
+        let size = |bytes: &[u8]| bytes.iter().rev().fold(0, |size, byte| size << 7 | u64::from(byte & 0x7f));
+        self.sizes[..self.length.into()].split_inclusive(|byte| byte & 0x80 == 0).map(size)
+    }
+
+    pub fn dtype(&self) -> &'static str {
+        DTYPES[usize::from(self.dtype)].0
+    }
+
+    /// What the elements take, end to end.
+    pub fn bytes(&self) -> u64 {
+        self.sizes().fold(DTYPES[usize::from(self.dtype)].1.into(), u64::saturating_mul)
+    }
+}
+
+/// `float32[3, 1143, 44592]`
+pub fn describe(dtype: Option<&str>, sizes: Option<&[u64]>) -> Option<String> {
+    Some(format!("{}{:?}", dtype?, sizes?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_shape_comes_back_whole_or_not_at_all(sizes in proptest::collection::vec(0..40_000i64, 0..9)) {
+            match Shape::new(6, &sizes) {
+                Some(shape) => assert_eq!(shape.sizes().map(|size| size as i64).collect::<Vec<_>>(), sizes),
+                None => assert!(sizes.len() > 4),
+            }
+        }
+    }
+
+    #[test]
+    fn a_scalar_has_one_element_and_a_huge_tensor_all_of_its_own() {
+        assert_eq!(Shape::new(15, &[]).map(|shape| shape.bytes()), Some(2));
+        assert_eq!(Shape::new(6, &[1 << 40, 3]).map(|shape| shape.bytes()), Some(12 << 40));
+        assert_eq!((Shape::new(6, &[-1]), Shape::new(99, &[1])), (None, None));
+    }
+}
