@@ -1,5 +1,6 @@
 """The corpus: for each program the cause, the line and the holder, and silence once the advice is followed."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ def leak(file, name, cause, holder, advice, warns=True, **more):
 
 GRAPH, NO_GRAD, TENSORS = "retained-graph", "missing-no-grad", "accumulating-tensors"
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
+QUIET = {"WHYOOM_GROWTH": "off"}
 CORPUS = [
     leak("graphs.py", "summed_penalty", GRAPH, "total in ()", "x.item()"),
     leak("graphs.py", "recurrent_state", GRAPH, "hidden in ()", "retain_graph=True"),
@@ -86,12 +88,14 @@ CORPUS = [
     Case(
         "sizes.py", "statistics_between_buffers", "fragmentation", "statistics", "expandable", fixed_settings=EXPANDABLE
     ),
+    Case("sizes.py", "one_in_four_kept", "fragmentation", "tiles", "on the host", settings=QUIET, fixed_settings=QUIET),
     Case("sizes.py", "hole_of_another_stream", "fragmentation", "staged", "on the stream that will use"),
     Case("sizes.py", "cublas_after_the_cache", "starved-by-pool", advice="empty_cache"),
     Case("native.c", "pool_keeps_everything", "starved-by-pool", advice="ReleaseThreshold"),
     Case("sizes.py", "modest_training", "other-process", advice="another GPU", settings={"SIM_OTHER_MIB": 750}),
     Case("native.c", "modest_solver", "other-process", advice="another GPU", settings={"SIM_OTHER_MIB": 750}),
 ]
+HEALTHY = PROGRAMS / "causes/healthy.py"
 BY_NAME = {case.name: case for case in CORPUS}
 
 
@@ -190,6 +194,18 @@ def test_what_does_not_fit_is_split_and_the_bound_is_a_true_one(run, release):
     assert run.bare(*command(run, BY_NAME["optimiser_state"], release), SIM_MIB=enough_by_the_bound).status == 1
 
 
+def test_an_absurd_size_is_an_oversized_request_and_overflows_nothing(each_build):
+    result = each_build(each_build.program("causes/native.c"), "negative_size", SIM_OTHER_MIB=500)
+    assert [finding["cause"] for finding in result.report("oom")["findings"]] == ["oversized-request"]
+
+
+def test_a_cap_from_the_environment_is_named_as_it_was_set(run):
+    result = run(
+        *command(run, BY_NAME["capped_evaluation"]), "fixed", PYTORCH_ALLOC_CONF="per_process_memory_fraction:0.3"
+    )
+    assert "per_process_memory_fraction in PYTORCH_ALLOC_CONF" in result.report("oom")["findings"][0]["fix"]
+
+
 def test_what_is_on_already_is_not_advised(run):
     fix = run(*command(run, BY_NAME["deep_residual"]), "fixed", SIM_MIB=300).report("oom")["findings"][0]["fix"]
     assert "smaller batch" in fix and "checkpoint" not in fix
@@ -199,12 +215,25 @@ def test_what_is_on_already_is_not_advised(run):
 
 
 @pytest.mark.parametrize(("release", "allocator"), [*(("2.16", name) for name in ALLOCATORS), ("2.2", ALLOCATORS[0])])
-def test_healthy_jobs_that_climb_are_silent(run, release, allocator):
-    result = run(pytorch(release), PROGRAMS / "causes/healthy.py", PYTORCH_CUDA_ALLOC_CONF=allocator)
+def test_healthy_jobs_that_climb_are_silent_one_after_another(run, release, allocator):
+    result = run(pytorch(release), HEALTHY, "everything", PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.status == 0 and result.is_silent(), result.stderr
     peaks = [int(line.split()[1]) for line in result.stdout.splitlines()]
     # The simulated async pool keeps no peak.
     assert len(peaks) >= 12 and ("Async" in allocator or sum(peak > 200 for peak in peaks) >= 12)
+
+
+@pytest.mark.parametrize("name", re.findall(r"^def (?!everything)(\w+)\(\):", HEALTHY.read_text(), re.MULTILINE))
+def test_each_healthy_job_is_silent_with_no_history_to_excuse_it(run, name):
+    result = run(pytorch(), HEALTHY, name)
+    assert result.status == 0 and result.is_silent(), result.stderr
+
+
+def test_a_buffer_that_levels_off_gets_one_doubtful_warning_and_no_blame_for_a_later_oom(run):
+    warning, oom = run(*command(run, Case("sizes.py", "replay_buffer_then_a_spike", ""))).reports()
+    [finding] = warning["findings"]
+    assert finding["confidence"] == "likely" and "level off" in finding["evidence"]
+    assert [finding["cause"] for finding in oom["findings"]] == ["oversized-request"]
 
 
 def test_a_healthy_trainer_and_a_healthy_native_job_are_silent(run):

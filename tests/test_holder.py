@@ -25,11 +25,12 @@ PYTHONS = {"3.9": pytorch_on_oldest_python, "3.11": lambda: pytorch("2.2"), "3.1
 
 @pytest.mark.parametrize("version", PYTHONS)
 def test_paths_read_as_code_and_the_walk_runs_none_of_the_jobs(run, version):
-    result = run(PYTHONS[version](), SCRIPT, *PATHS, "under_a_long_path", WHYOOM_GROWTH="off")
+    result = run(PYTHONS[version](), SCRIPT, *PATHS, "under_a_long_path", "while_threads_churn", WHYOOM_GROWTH="off")
     assert result.status == 0, result.stderr
     found = json.loads(result.stdout)
     assert {name: found[name] for name in PATHS} == PATHS
     assert found["calls"] == [] and not found["collects after in_garbage"]
+    assert found["while_threads_churn"] == 60
     long = found["under_a_long_path"]
     assert len(long) == 100 and long.startswith("nest['level']") and long.endswith("['level'] in under_a_long_path()")
 

@@ -15,7 +15,7 @@ def test_a_batch_size_finder_costs_two_lines(run, allocator):
     result, outcomes = job(run, "finder", PYTORCH_CUDA_ALLOC_CONF=allocator)
     first, last = result.stderr.splitlines()
     assert (result.status, set(outcomes)) == (0, {"caught"})
-    assert "3.91GiB wanted" in first and "caught 30 OOMs and went on" in last
+    assert "3.91GiB wanted" in first and f"caught {result.stdout.count('caught')} OOMs and went on" in last
 
 
 @pytest.mark.parametrize("release", PYTORCHES)

@@ -1,4 +1,4 @@
-"""The two kinds of check that scripts/gpu-check makes. Each returns what it saw, or raises."""
+"""The kinds of check that scripts/gpu-check makes. Each returns what it saw, or raises."""
 
 from __future__ import annotations
 
@@ -102,6 +102,24 @@ def runs_out(job: Job) -> str:
     others = gpu["ledger"]["other_processes"]
     listed = "not listed" if others is None else len(others)
     return f"{theirs['in_use'] // MIB} MiB in use, {rest // MIB} MiB unattributed, other processes: {listed}"
+
+
+def is_diagnosed(job: Job) -> str:
+    try:
+        done = subprocess.run(job.watched(), env=job.environment, capture_output=True, timeout=LONGEST_JOB_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise Failed("it took too long") from None
+    (job.folder / "stderr").write_bytes(done.stderr)
+    if not job.reports("growth") or not job.reports("oom"):
+        raise Failed(f"a report is missing; exit status {done.returncode}: {done.stderr[-400:]!r}")
+    first, last = job.reports("growth")[0], job.reports("oom")[-1]
+    for report in [first, last]:
+        found = [(finding["cause"], finding["holder"]) for finding in report["findings"]]
+        if found[:1] != [("retained-graph", "losses")] or report["notes"]:
+            raise Failed(f"the {report['trigger']} report has {found}, and the notes {report['notes']}")
+    if last["request"]["outcome"] != "fatal":
+        raise Failed(f"the outcome is {last['request']['outcome']}")
+    return f"warned at step {first['growth']['steps']}, with the cause and the holder"
 
 
 def stays_silent(job: Job) -> str:

@@ -12,7 +12,7 @@ use clap::Parser;
 #[command(name = "whyoom", version, after_help = EXAMPLES)]
 enum Command {
     /// Run a command with the shim preloaded
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
     /// Draw saved reports again
     Report(report::Arguments),
 }
@@ -24,7 +24,7 @@ const EXAMPLES: &str = "Examples:
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Run(arguments) => run::run(arguments),
+        Command::Run(arguments) => run::run(*arguments),
         Command::Report(arguments) => report::report(arguments),
     }
 }

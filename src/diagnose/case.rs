@@ -52,6 +52,10 @@ impl<'a> Case<'a> {
             b.is_some_and(|b| a.python == b.python && (!a.python.is_empty() || a.is_nearly(b)))
         };
         trends.retain(|trend| is_failing(trend) || !(trend.is_brief || (trend.is_filling && report.growth.is_none())));
+        // A loop that left a few tensors in a larger idle cache has fragmented the pool, and is over.
+        let cached = device.ledger.cached_bytes;
+        let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
+        trends.retain(|trend| !(is_covered && trend.is_idle && trend.bytes < cached) || is_failing(trend));
         // A recurrence that is unrolled inside one call of a model is one deep forward pass.
         let is_in_model = |piece: &&Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
         let is_one_pass = |trend: &Trend| 2 * trend.pieces.iter().filter(is_in_model).count() > trend.pieces.len();
@@ -89,7 +93,7 @@ impl<'a> Case<'a> {
 
     /// The least that the job is known to need, in this step.
     pub fn need(&self) -> u64 {
-        self.snapshot.in_use() + self.wanted().max(self.parts.still_to_come)
+        self.snapshot.in_use().saturating_add(self.wanted().max(self.parts.still_to_come))
     }
 
     /// What would have had to be free besides, for the request to go through.

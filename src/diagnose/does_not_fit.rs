@@ -13,11 +13,11 @@ pub fn find(case: &Case) -> Option<Finding> {
     let missing = (least > 0 && case.device.ledger.free_bytes.is_some()).then_some(least);
     let mut evidence = match missing {
         Some(missing) => format!(
-            "Nothing is piling up. The job needs at least {} more than the {} that it can use.",
+            "No trend explains this. The job needs at least {} more than the {} that it can use.",
             Bytes(missing),
             Bytes(room),
         ),
-        None => format!("Nothing is piling up. The job has {} in use, and too little is left.", Bytes(in_use)),
+        None => format!("No trend explains this. The job has {} in use, and too little is left.", Bytes(in_use)),
     };
     let split = case.uses_pytorch().then_some(case.parts.split);
     let fix = match split {
@@ -50,6 +50,7 @@ fn advice(case: &Case, split: Split) -> String {
         let stack = &failure.origin.stack;
         split::is_update(stack) && stack.python[0].code.function.starts_with("_multi_tensor_")
     });
+    let has_moments = optimiser > 0 && !["/bitsandbytes/", "/sgd.py", "adafactor.py"].into_iter().any(uses);
     let shard = (!uses("/distributed/fsdp/"), "shard the model over several devices (FSDP)");
     let (opening, ways): (&str, &[(bool, &str)]) = if is_updating_at_once {
         (
@@ -71,7 +72,11 @@ fn advice(case: &Case, split: Split) -> String {
             &[
                 (
                     true,
-                    if is_training { "use a smaller batch and accumulate gradients" } else { "use a smaller batch" },
+                    if is_training {
+                        "use a smaller batch and accumulate gradients, or smaller inputs"
+                    } else {
+                        "use a smaller batch"
+                    },
                 ),
                 (is_training && !uses("/torch/utils/checkpoint.py"), "recompute them with torch.utils.checkpoint"),
                 (is_full_precision, "run under torch.autocast with bfloat16"),
@@ -81,10 +86,8 @@ fn advice(case: &Case, split: Split) -> String {
         (
             "A smaller batch will help little, since the model's own state takes the room",
             &[
-                (
-                    optimiser > 0 && !uses("/bitsandbytes/"),
-                    "use an optimiser with less state (SGD, Adafactor, 8-bit Adam)",
-                ),
+                (has_moments, "use an optimiser with less state (SGD, Adafactor, 8-bit Adam)"),
+                (optimiser > 0 && uses("/sgd.py"), "do without momentum"),
                 (is_full_precision, "keep the weights in bfloat16"),
                 (split.gradients_bytes > 0, "train fewer weights"),
                 shard,

@@ -8,8 +8,8 @@ pub fn find(case: &Case) -> Option<Finding> {
     let request = case.report.request.as_ref()?;
     let others = case.device.pools.iter().filter(|pool| request.pool.as_ref() != Some(&pool.name));
     let (idle, pool) = others.filter_map(|pool| Some((pool.cached_bytes()?, pool))).max_by_key(|&(idle, _)| idle)?;
-    // An allocator that gives its cache back when it fails never leaves room for others, however little they want.
-    let is_enough = idle >= case.shortfall().max(1) && idle >= case.noticeable().min(4 * case.wanted().max(8 << 20));
+    // Every pool has some idle memory in regions that it could not give back.
+    let is_enough = idle >= case.shortfall().max(1) && idle >= case.noticeable().min(32 << 20);
     if !is_enough || case.is_capped() {
         return None;
     }

@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ledger::{Climb, DeviceSnapshot, Mark, Origin, PoolKind, Track, TrackId};
+use crate::ledger::{Climb, DeviceSnapshot, Mark, Origin, PoolKind, Time, Track, TrackId};
 use crate::report::StepKind;
 use crate::stack::Role;
 
@@ -33,6 +33,7 @@ pub struct Piece {
     pub bytes: u64,
     tensor_bytes: u64,
     thread: u32,
+    made: Time,
     /// A weight that this forward pass or the last one has used.
     is_in_use: bool,
     is_native: bool,
@@ -52,7 +53,9 @@ pub struct Trend<'a> {
     /// It keeps a larger tensor at each step, and not one more.
     pub is_swelling: bool,
     pub is_rising: bool,
-    /// Nothing else happened while it grew, as when data is loaded.
+    /// No model ran while it grew.
+    pub is_idle: bool,
+    /// It grew as data does that is being loaded, or a model that is being built.
     pub is_filling: bool,
     /// It has too few rises to be a trend on that evidence alone.
     pub is_brief: bool,
@@ -64,14 +67,14 @@ pub fn find(device: &DeviceSnapshot) -> Vec<Trend<'_>> {
         device.tracks.iter().filter(has_risen).map(|&(id, _)| (id, Vec::new())).collect();
     let mut add = |origin: &Origin, piece| {
         let list = origin.track.and_then(|id| pieces.get_mut(&id));
-        list.map(|list| list.push(Piece { thread: origin.thread, ..piece }))
+        list.map(|list| list.push(Piece { thread: origin.thread, made: origin.time, ..piece }))
     };
     let mut weights = Weights::default();
     for (&pool, snapshot) in &device.pools {
         for &(address, ref chunk) in &snapshot.chunks {
             let (bytes, tensor_bytes, is_weight) = (chunk.bytes, chunk.tensor_bytes(), chunk.is_weight);
             let (is_in_use, is_native) = (chunk.was_just_used(&device.clock), pool == PoolKind::Async);
-            add(&chunk.origin, Piece { address, bytes, tensor_bytes, is_in_use, is_native, thread: 0 });
+            add(&chunk.origin, Piece { address, bytes, tensor_bytes, is_in_use, is_native, ..Piece::default() });
             if is_weight {
                 *weights.0.entry(tensor_bytes).or_default() += 1;
             }
@@ -152,12 +155,13 @@ fn judge<'a>(
         return None;
     }
     if is_swelling {
-        // The one that is being replaced goes in a moment.
-        pieces.sort_by_key(|piece| piece.bytes);
+        // For a moment the old one and its replacement are both there.
+        pieces.sort_by_key(|piece| piece.made);
         pieces.truncate(last.count as usize);
     }
-    let is_rising = device.clock.allocations - last.clock.allocations
-        <= (2 * longest_gap).max((last.clock.allocations - older.clock.allocations) / 4) + 8;
+    let bytes = pieces.iter().map(|piece| piece.bytes).sum();
+    let patience = (2 * longest_gap).max((last.clock.allocations - older.clock.allocations) / 4) + 8;
+    let is_rising = device.clock.allocations - last.clock.allocations <= patience && bytes >= last.bytes / 4 * 3;
     let kind = match !is_swelling && is_mostly(&pieces, |piece| device.pinned.contains_key(&piece.address)) {
         true => kind_of_graphs(device, track, &pieces)?,
         false if !is_rising => return None,
@@ -172,10 +176,12 @@ fn judge<'a>(
     let from = if step(&older) < step(&last) { older } else { first };
     let (risen, span) = ((last.bytes - from.bytes) as f64, (step(&last) - step(&from)) as f64);
     let is_idle = last.clock.work == older.clock.work;
+    let is_plain_loading = last.clock.frees == older.clock.frees && (has_varied_sizes || last.rises < MORE_THAN_LAYERS);
+    let is_in_constructor = track.stack.python.iter().any(|frame| frame.code.function.ends_with("__init__"));
     Some(Trend {
         track,
         kind,
-        bytes: pieces.iter().map(|piece| piece.bytes).sum(),
+        bytes,
         pieces,
         step_kind,
         steps: ((last.bytes as f64 * span / risen).round() as u64).min(step(&last) - step(&first) + 1),
@@ -184,9 +190,8 @@ fn judge<'a>(
         seconds_per_step: (last.time.seconds() - from.time.seconds()).max(0.0) / span,
         is_swelling,
         is_rising,
-        is_filling: is_idle
-            && last.clock.frees == older.clock.frees
-            && (has_varied_sizes || last.rises < MORE_THAN_LAYERS),
+        is_idle,
+        is_filling: is_idle && (is_plain_loading || is_in_constructor),
         is_brief: last.rises < FEWEST_RISES && kind != Kind::OldGraphs,
     })
     .filter(|trend| !(trend.is_brief && is_idle))

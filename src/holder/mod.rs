@@ -13,9 +13,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::ledger::DeviceSnapshot;
 use walk::Tree;
 
-/// Together they leave time to write the report within 2 s.
+/// Both count from the start, and leave time to write the path within 2 s.
 const TIME_FOR_OBJECTS: Duration = Duration::from_millis(1000);
-const TIME_IN_ALL: Duration = Duration::from_millis(1600);
+const TIME_IN_ALL: Duration = Duration::from_millis(1500);
 
 /// The address of a Python object.
 pub type Object = usize;

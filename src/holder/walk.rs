@@ -171,3 +171,39 @@ impl Walk<'_> {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::holder::Link;
+
+    /// One variable, which is a list that has no end.
+    struct Endless;
+
+    impl Python for Endless {
+        fn scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>) {
+            (vec![vec![Variable { name: "data".into(), function: None, object: 1, is_in_model: false }]], Vec::new())
+        }
+        fn referents(&self, _: Object, visit: &mut dyn FnMut(Option<Object>) -> bool) {
+            while visit(None) {}
+        }
+        fn each_object(&self, _: &mut dyn FnMut(Object, u32) -> bool) -> bool {
+            true
+        }
+        fn kind(&self, _: Object) -> Kind {
+            Kind::Other
+        }
+        fn type_name(&self, _: Object) -> String {
+            "list".into()
+        }
+        fn link(&self, _: &[Object]) -> (Link, usize) {
+            (Link::Member, 1)
+        }
+    }
+
+    #[test]
+    fn the_deadline_ends_a_walk_even_inside_one_container() {
+        let tree = Tree::grow(&Endless, Instant::now() + std::time::Duration::from_millis(20));
+        assert_eq!((tree.places.len(), tree.is_complete), (1, false));
+    }
+}

@@ -116,19 +116,19 @@ pub struct Held<'a> {
 }
 
 impl Api {
+    /// `None` in a free-threaded build too, where nothing keeps the other threads still.
     pub fn hold<'a>(&'a self, interpreter: &'a Interpreter) -> Option<Held<'a>> {
         let [mut kind, mut value, mut traceback] = [0; 3];
         // SAFETY: the first needs no GIL, and says that the second has it.
         unsafe {
-            (interpreter.is_running() && (self.PyGILState_Check)() == 1).then_some(())?;
+            (!interpreter.layout.is_free_threaded && interpreter.is_running() && (self.PyGILState_Check)() == 1)
+                .then_some(())?;
             (self.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
         }
         let (layout, error) = (interpreter.layout, [kind, value, traceback]);
         let mut held = Held { api: self, interpreter, layout, error, was_collecting: false };
-        if held.stops_other_threads() {
-            held.was_collecting = held.call_gc("isenabled", |answer| answer == self._Py_TrueStruct)?;
-            held.call_gc("disable", |_| ());
-        }
+        held.was_collecting = held.call_gc("isenabled", |answer| answer == self._Py_TrueStruct)?;
+        held.call_gc("disable", |_| ())?;
         Some(held)
     }
 }
@@ -145,11 +145,6 @@ impl Drop for Held<'_> {
 }
 
 impl Held<'_> {
-    /// A free-threaded build has no GIL to do so.
-    pub fn stops_other_threads(&self) -> bool {
-        !self.layout.is_free_threaded
-    }
-
     pub fn type_of(&self, object: Object) -> Object {
         // SAFETY: it is a live object.
         unsafe { field(object, self.layout.object_type) }
@@ -237,7 +232,7 @@ impl Held<'_> {
         answer
     }
 
-    pub fn call_gc<T>(&self, name: &str, read: impl FnOnce(Object) -> T) -> Option<T> {
+    fn call_gc<T>(&self, name: &str, read: impl FnOnce(Object) -> T) -> Option<T> {
         // SAFETY: a call returns a new reference.
         unsafe { self.consume((self.api.PyObject_CallNoArgs)(self.built_in("gc", name)?), read) }
     }
@@ -250,7 +245,7 @@ impl Held<'_> {
             // SAFETY: Python calls this with the GIL, and wants a new reference.
             HANDLER.get().map_or(0, |(handler, boolean)| (handler(), unsafe { boolean(0) }).1)
         }
-        let Some(register) = self.built_in("atexit", "register").filter(|_| self.stops_other_threads()) else { return };
+        let Some(register) = self.built_in("atexit", "register") else { return };
         _ = HANDLER.set((handler, self.api.PyBool_FromLong));
         let definition = MethodDef { name: c"whyoom".as_ptr(), function: call, flags: METH_NOARGS, doc: ptr::null() };
         // SAFETY: the definition is never freed, and the tuple takes over the reference to the function.

@@ -51,7 +51,10 @@ impl Holders {
     pub fn may_wait(&self, watch: &Watch, occasion: &Occasion) -> bool {
         let (hooks, is_in_python) = match occasion {
             Occasion::Oom(failure) => (RAISING, !failure.origin.stack.python.is_empty()),
-            Occasion::Growth(..) if SETTINGS.config.holder => (RETURNING, watch.stacks.is_in_python()),
+            Occasion::Growth(..) if SETTINGS.config.holder => {
+                let is_tensor = watch.stacks.caller().is_some_and(|caller| caller.is_pytorchs_allocator());
+                (RETURNING, is_tensor && watch.stacks.is_in_python())
+            }
             _ => return false,
         };
         is_in_python && watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(pytorch::exists)
@@ -99,7 +102,7 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     };
     let (began, _safe) = (Instant::now(), SafeIo::begin());
     if SETTINGS.config.holder {
-        match watch.holders.held(watch).filter(Held::stops_other_threads) {
+        match watch.holders.held(watch) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
                 waiting.draft.add_holders(&python, is_unwound);

@@ -32,6 +32,26 @@ impl Held<'_> {
             }
         }
     }
+
+    /// Up to 3.11, the collector's own lists. `gc.get_objects()` would copy them all, and call the job's audit hooks.
+    ///
+    /// The interpreter's state is private. Its three generations are known by the pointer to the first that follows them.
+    fn each_in_generations(&self, visit: Visit) -> bool {
+        const GENERATION: usize = 24;
+        const GC_HEADER: usize = 16;
+        const SEARCHED: usize = 2048;
+        // SAFETY: the state is far longer than what is searched. Each list is a ring of the headers that lie before
+        // objects, through their first word, whose low bits are flags.
+        unsafe {
+            let state = (self.api.PyInterpreterState_Get)();
+            let is_first = |&at: &usize| field::<usize>(at, 3 * GENERATION) == at;
+            let Some(first) = (state..state + SEARCHED).step_by(8).find(is_first) else { return false };
+            let next = |&header: &usize| Some(field::<usize>(header, 0) & !3);
+            let ring = |head| std::iter::successors(next(&head), next).take_while(move |&header| header != head);
+            (0..3).flat_map(|index| ring(first + index * GENERATION)).all(|header| visit(header + GC_HEADER));
+        }
+        true
+    }
 }
 
 impl Python for Held<'_> {
@@ -44,13 +64,16 @@ impl Python for Held<'_> {
     }
 
     fn each_object(&self, visit: &mut dyn FnMut(Object, u32) -> bool) -> bool {
-        // SAFETY: an object begins with its reference count, of which one is the listing's own.
-        let mut visit: Visit = &mut |object| visit(object, unsafe { field::<u32>(object, 0) }.saturating_sub(1));
-        match self.api.PyUnstable_GC_VisitObjects {
-            // SAFETY: the GIL is held, and the visitor gets its pointer back.
-            Some(visit_objects) => (unsafe { visit_objects(pass_on::<1>, (&raw mut visit).cast()) }, true).1,
-            None => self.call_gc("get_objects", |list| self.items(list).all(visit)).is_some(),
-        }
+        // SAFETY: an object begins with its reference count.
+        let references = |object| unsafe { field::<u32>(object, 0) };
+        let Some(visit_objects) = self.api.PyUnstable_GC_VisitObjects else {
+            return self.each_in_generations(&mut |object| visit(object, references(object)));
+        };
+        // It holds a reference of its own during each visit.
+        let mut visit: Visit = &mut |object| visit(object, references(object).saturating_sub(1));
+        // SAFETY: the GIL is held, and the visitor gets its pointer back.
+        unsafe { visit_objects(pass_on::<1>, (&raw mut visit).cast()) };
+        true
     }
 
     fn kind(&self, object: Object) -> Kind {

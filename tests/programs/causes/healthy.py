@@ -2,15 +2,15 @@
 
 import collections
 import copy
+import inspect
 import random
-import sys
 
 from torch.utils.checkpoint import checkpoint
 
 import torch
 from torch import nn
 
-from launch import MIB
+from launch import MIB, launch
 
 
 def stack(count, width):
@@ -33,6 +33,16 @@ def built_by_hand():
     weights = [(batch(1024, 512) * 0.02).requires_grad_() for _ in range(120)]
     frozen = [batch(1024, 768) for _ in range(100)]
     return weights, frozen
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mask", torch.ones(1024, 1024, device="cuda").tril())
+
+
+def buffers_made_in_constructors():
+    return [Masked() for _ in range(100)]
 
 
 def copied_and_averaged():
@@ -173,17 +183,17 @@ def data_moved_up_front():
         model(rows).sum().backward()
 
 
-JOBS = [
-    job
-    for job in list(globals().values())
-    if getattr(job, "__module__", "") == __name__ and not job.__code__.co_argcount
-]
-
-random.seed(0)
-for job in JOBS:
-    if job.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+def everything():
+    for job in [job for job in globals().values() if job is not everything and is_job(job)]:
         torch.cuda.reset_peak_memory_stats()
-        print(job.__name__, file=sys.stderr, flush=True)
         job()
         print(job.__name__, torch.cuda.max_memory_allocated() // MIB)
         torch.cuda.empty_cache()
+
+
+def is_job(thing):
+    return inspect.isfunction(thing) and thing.__module__ == __name__ and not thing.__code__.co_argcount
+
+
+random.seed(0)
+launch(globals())

@@ -12,5 +12,5 @@ MIB = 1 << 20
 
 def launch(programs):
     # PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-    atexit.register(time.sleep, 0.3)
+    atexit.register(time.sleep, 0.5)
     programs[sys.argv[1]](*[True for word in sys.argv[2:] if word == "fixed"])

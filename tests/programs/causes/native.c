@@ -53,6 +53,11 @@ static void one_grid(void) {
     if (cudaMalloc(&memory, (fixed ? 700 : 1400) * MIB)) exit(1);  // one_grid
 }
 
+static void negative_size(void) {
+    take(MIB);
+    if (cudaMalloc(&memory, -8)) exit(1);
+}
+
 static void modest_solver(void) {
     for (int field = 0; field < 2; field++)
         if (cudaMalloc(&memory, 140 * MIB)) exit(1);  // modest_solver
@@ -70,6 +75,7 @@ int main(int argc, char **argv) {
     SCENARIO(nothing_ever_freed);
     SCENARIO(pool_keeps_everything);
     SCENARIO(one_grid);
+    SCENARIO(negative_size);
     SCENARIO(modest_solver);
     SCENARIO(layers_then_steps);
     return 98;

@@ -1,5 +1,6 @@
 """Jobs with no leak, that want more than they can have."""
 
+import collections
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,14 @@ def long_attention(fixed=False):
 def wide_lookup(fixed=False):
     table = nn.Embedding(100, 4096, dtype=torch.float16).cuda()
     table(torch.zeros(10 if fixed else 200_000, dtype=torch.long, device="cuda"))  # wide_lookup
+
+
+def replay_buffer_then_a_spike():
+    model, replay = nn.Linear(16, 1024).cuda(), collections.deque(maxlen=90)
+    for rows in [512] * 300 + [220_000]:
+        output = model(torch.randn(rows, 16, device="cuda"))
+        output.sum().backward()
+        replay.append(output.detach())
 
 
 def optimiser_state(fixed=False):
@@ -136,6 +145,12 @@ def every_other_tensor():
     kept = [torch.empty(9 * MIB, dtype=torch.uint8, device="cuda") for _ in range(96)][::2]
     scratch = torch.empty(200 * MIB, dtype=torch.uint8, device="cuda")
     return kept, scratch
+
+
+def one_in_four_kept(fixed=False):
+    tiles = [torch.empty(MIB // 2, dtype=torch.uint8, device="cuda") for _ in range(1900)]  # one_in_four_kept
+    tiles = [tile.cpu() if fixed else tile for tile in tiles[::4]]
+    torch.empty(100 * MIB, dtype=torch.uint8, device="cuda")
 
 
 def hole_of_another_stream(fixed=False):

@@ -20,6 +20,7 @@ def finder():
     for mib in range(4000, 0, -100):
         with contextlib.suppress(torch.cuda.OutOfMemoryError):
             return take(mib)
+        print("caught")
 
 
 def finder_then_leak():

@@ -1,6 +1,7 @@
 """Keeps a pile of tensors in one way after another, runs out of memory each time, and prints the holders found."""
 
 import collections
+import contextlib
 import functools
 import gc
 import glob
@@ -169,12 +170,34 @@ def with_nothing_kept():
     return holder
 
 
+def while_threads_churn():
+    def churn():
+        while not done:
+            nest = [{"tensor": torch.empty(9, device="cuda"), "cycle": []} for _ in range(20)]
+            nest[0]["cycle"].append(nest)
+            with contextlib.suppress(KeyError):
+                nest[1]["missing"]
+
+    done, history = [], pile()
+    threads = [threading.Thread(target=churn) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for size in range(12):
+        with contextlib.suppress(torch.cuda.OutOfMemoryError):
+            torch.empty((150 + size) << 20, device="cuda")
+    done.append(history)
+    for thread in threads:
+        thread.join()
+    return len(history)
+
+
 def beside_millions_of_objects():
     data_set = [[number] for number in range(6_000_000)]
     history = pile()
     return fail(), data_set, history
 
 
+sys.addaudithook(lambda event, _: event.startswith("gc.") and CALLS.append(event))
 found = {}
 for name in sys.argv[1:]:
     answer = globals()[name]()
