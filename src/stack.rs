@@ -73,15 +73,16 @@ pub enum Role {
 }
 
 impl Code {
+    fn is_weightless_module(&self) -> bool {
+        const KINDS: [&str; 7] = ["activation", "loss", "pooling", "dropout", "padding", "upsampling", "distance"];
+        let name = self.file.rsplit_once("/torch/nn/modules/").and_then(|(_, name)| name.strip_suffix(".py"));
+        name.is_some_and(|name| KINDS.contains(&name))
+    }
+
     fn role(&self) -> Option<Role> {
         const BUILDERS: [&str; 5] = ["__init__", "_apply", "reset_parameters", "flatten_parameters", "__deepcopy__"];
-        const LOADERS: [&str; 5] = [
-            "/torch/serialization.py",
-            "/safetensors/",
-            "/transformers/core_model_loading.py",
-            "/transformers/modeling_utils.py",
-            "/accelerate/utils/modeling.py",
-        ];
+        const LOADERS: [&str; 4] =
+            ["/torch/serialization.py", "/safetensors/", "/core_model_loading.py", "/accelerate/utils/modeling.py"];
         let (file, function) = (&self.file, self.function.rsplit('.').next()?);
         if file.ends_with("/torch/nn/modules/module.py") && function == MODULE_CALL {
             Some(Role::Model)
@@ -89,7 +90,8 @@ impl Code {
             Some(Role::Optimiser)
         } else {
             let is_building = file.contains("/torch/") && is_python_library(file) && BUILDERS.contains(&function);
-            (is_building || LOADERS.iter().any(|loader| file.contains(loader))).then_some(Role::Weights)
+            let is_loading = function == "from_pretrained" && is_python_library(file);
+            (is_building || is_loading || LOADERS.iter().any(|loader| file.contains(loader))).then_some(Role::Weights)
         }
     }
 }
@@ -101,7 +103,13 @@ impl Stack {
         let is_own = |frame: &PythonFrame| {
             !is_python_library(&frame.code.file) || (is_typed(frame) && python.last().is_some_and(is_typed))
         };
-        let innermost = python.iter().enumerate().find_map(|(index, frame)| Some((index, frame.code.role()?)));
+        // Jobs often make a loss or an activation anew at each step. Its caller's line tells it apart well enough.
+        let is_throwaway = |index: usize| {
+            let callee = index.checked_sub(2).map(|index| &python[index].code);
+            callee.is_some_and(|code| code.is_weightless_module()) && python.get(index + 1).is_some_and(is_own)
+        };
+        let mut roles = python.iter().enumerate().filter_map(|(index, frame)| Some((index, frame.code.role()?)));
+        let innermost = roles.find(|&(index, role)| role != Role::Model || !is_throwaway(index));
         let (role, module_call) = match innermost {
             _ if op.is_some() => (Role::Backward, None),
             Some((index, Role::Model)) => (Role::Model, Some(index)),

@@ -14,6 +14,8 @@ PATHS = {
     "in_a_class": "Registry.shared",
     "in_another_module": "collections.forgotten",
     "in_a_closure": "callback.func in in_a_closure(), through seen in hook()",
+    "in_a_generator": "batches in in_a_generator(), through cached in loader()",
+    "in_a_dead_closure": "garbage in a cycle: function, through table in lookup()",
     "in_another_thread": "batches in prefetch()",
     "behind_traps": "trap['inner'].kept in behind_traps()",
     "in_garbage": "garbage in a cycle: Cycle.payload",

@@ -7,8 +7,11 @@ use crate::report::Finding;
 
 pub fn find(case: &Case) -> Option<Finding> {
     let pile = Pile::of(case, Kind::OldGraphs)?;
-    let steps = pile.lead.steps.min(pile.lead.track.climb.last.rises);
-    let what = format!("Autograd graphs of {steps} past steps are still alive and hold {}", pile.bytes());
+    let (steps, passes, bytes) = (pile.lead.steps, pile.lead.track.climb.last.rises, pile.bytes());
+    let what = match passes < steps - steps / 4 {
+        true => format!("{passes} autograd graphs from the last {steps} steps are still alive and hold {bytes}"),
+        false => format!("Autograd graphs of {steps} past steps are still alive and hold {bytes}"),
+    };
     let pins = pile.blames.iter().filter_map(|blame| case.snapshot.pinned.get(&blame.address));
     let detach = "Detach what outlives the step: keep x.detach(), or x.item() for a number (.cpu() does not detach).";
     let besides = match 2 * pins.filter(|pinned| pinned.is_retained).count() > pile.blames.len() {

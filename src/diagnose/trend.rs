@@ -120,9 +120,10 @@ fn is_mostly(pieces: &[Piece], test: impl Fn(&Piece) -> bool) -> bool {
 /// Whether something other than a leak accounts for the climb.
 fn is_explained(track: &Track, pieces: &[Piece], weights: &Weights) -> bool {
     let Climb { older, last, across_backward, .. } = track.climb;
-    let is_going_deeper = last.clock.new_layers - older.clock.new_layers >= last.rises - older.rises;
-    let loops_over_weights =
-        last.clock.work == older.clock.work || matches!(track.stack.role, Role::Optimiser | Role::Backward);
+    // A module that is made anew at each step is a new layer too, but one among many that have run before.
+    let (new_layers, repeats) = (last.clock.new_layers - older.clock.new_layers, last.clock.work - older.clock.work);
+    let is_going_deeper = new_layers >= (last.rises - older.rises).max(repeats / 4);
+    let loops_over_weights = repeats == 0 || matches!(track.stack.role, Role::Optimiser | Role::Backward);
     (is_going_deeper && across_backward + 1 < FEWEST_RISES.min(last.rises))
         || (loops_over_weights && weights.explain(pieces))
         || pieces.iter().filter(|piece| piece.is_in_use).count() > pieces.len() / 3

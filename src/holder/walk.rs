@@ -160,12 +160,13 @@ impl Walk<'_> {
         self.reach_all(unnamed.into_iter().map(alone), Hold::Unnamed);
         let tracebacks = std::mem::take(&mut self.tracebacks);
         self.reach_all(tracebacks.into_iter().chain(raised.into_iter().map(alone)), Hold::Exception);
-        // A cycle is best known by an object of the job's own class.
+        // A cycle is best known by an object of the job's own class, or else by a closure.
         rest.retain(|object| !self.seen.contains(object));
         rest.sort_by_cached_key(|&object| match python.kind(object) {
             Kind::Exception | Kind::Instance => 0,
-            Kind::Traceback | Kind::Other => 1,
-            Kind::Tensor => 2,
+            Kind::Other if python.type_name(object) == "function" => 1,
+            Kind::Traceback | Kind::Other => 2,
+            Kind::Tensor => 3,
         });
         self.reach_all(rest.into_iter().map(alone), Hold::Garbage);
         true

@@ -77,7 +77,7 @@ api! {
         PyCFunction_NewEx(*const MethodDef, Object, Object) -> Object;
     }
     data {
-        PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyModule_Type PyTraceBack_Type
+        PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyGen_Type PyModule_Type PyTraceBack_Type
         _Py_TrueStruct THPVariableClass
     }
 }

@@ -29,7 +29,7 @@ impl Held<'_> {
         let one_step = |link| (link, 1);
         if class == self.api.PyCell_Type || child == class {
             one_step(Link::Implicit)
-        } else if class == self.api.PyFrame_Type {
+        } else if class == self.api.PyFrame_Type || class == self.api.PyGen_Type {
             one_step(self.in_frame(parent, child).unwrap_or(Link::Implicit))
         } else if let Some(index) = self.items(parent).position(|item| item == child) {
             one_step(Link::Index(index))
@@ -61,9 +61,12 @@ impl Held<'_> {
     }
 
     fn in_frame(&self, object: Object, child: Object) -> Option<Link> {
-        // SAFETY: a frame object that refers to something still has its frame.
+        // SAFETY: a frame object or a generator that refers to something still has its frame.
         let (frame, code) = unsafe {
-            let frame = self.layout.frame_object_frame.map_or(object, |offset| field(object, offset));
+            let frame = match self.type_of(object) == self.api.PyGen_Type {
+                true => object + self.layout.generator_frame?,
+                false => self.layout.frame_object_frame.map_or(object, |offset| field(object, offset)),
+            };
             (frame, field::<usize>(frame, self.layout.frame_code) & !3)
         };
         let mut is_alive = false;

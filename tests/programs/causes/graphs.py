@@ -118,6 +118,20 @@ def three_large_steps(fixed=False):
         losses.append(loss)
 
 
+class Energy(nn.Module):
+    def forward(self, output):
+        return output.sum()
+
+
+def a_new_criterion_at_each_step(fixed=False):
+    model, scores = perceptron(*[512] * 8), []
+    with torch.set_grad_enabled(not fixed):
+        for _ in range(400):
+            criterion = Energy()
+            output = model(torch.randn(256, 512, device="cuda"))  # a_new_criterion_at_each_step
+            scores.append((criterion, criterion(output)))
+
+
 def embeddings_in_a_thread(fixed=False):
     model, index = perceptron(256, 2048, 8).eval(), {}
 

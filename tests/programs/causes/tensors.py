@@ -63,6 +63,15 @@ def slices_from_workers(fixed=False):
         list(workers.map(render, range(400)))
 
 
+def a_new_module_at_each_step(fixed=False):
+    model, ranked = nn.Linear(64, 1024).cuda(), []
+    with torch.no_grad():
+        for _ in range(700):
+            softmax = nn.Softmax(-1)
+            shares = softmax(model(torch.randn(512, 64, device="cuda")))  # a_new_module_at_each_step
+            ranked.append((softmax, shares[0].cpu() if fixed else shares))
+
+
 def kept_gradients(fixed=False):
     model = nn.Linear(1024, 1024, bias=False).cuda()
     for _ in range(400):

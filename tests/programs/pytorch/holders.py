@@ -105,6 +105,28 @@ def in_a_closure():
     return fail(), callback
 
 
+def loader():
+    cached = pile()
+    yield len(cached)
+
+
+def in_a_generator():
+    batches = loader()
+    return next(batches) and fail()
+
+
+def in_a_dead_closure():
+    def leave():
+        table = pile()
+
+        def lookup():
+            return lookup, table
+
+    gc.disable()
+    leave()
+    return fail()
+
+
 def in_another_thread():
     ready, done = threading.Event(), threading.Event()
 

@@ -27,6 +27,8 @@ pub struct Layout {
     pub frame_locals: usize,
     /// Up to 3.10 a frame object is the frame itself.
     pub frame_object_frame: Option<usize>,
+    /// The frame that lies inside a generator. Up to 3.10 it refers to a frame object.
+    pub generator_frame: Option<usize>,
     /// Which of the code's copies of its bytecode, one for each thread, is running.
     pub frame_bytecode_index: Option<usize>,
     /// What `tp_basicsize` must be for this layout to be the right one.
