@@ -76,7 +76,8 @@ impl Voice {
         self.line(&render::headline(report), &entry.files)
     }
 
-    /// A leak is worth a screen whether or not the job catches the exception. So is anything at a prompt, where it always does.
+    /// A leak is worth a screen whether or not the job catches the exception. So is anything at a prompt, which catches
+    /// them all.
     pub fn after_walk(&mut self, entry: &mut Entry, draft: &Draft) -> String {
         let leak = draft.report.findings.first().filter(|_| draft.names_a_leak);
         let leak = leak.map(|finding| (finding.cause.clone(), finding.location.clone()));

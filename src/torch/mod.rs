@@ -44,7 +44,8 @@ impl Reader {
         *self.derives.entry((vtable, class)).or_insert_with(look_up)
     }
 
-    /// The size of a vtable pointer and two reference counts. The storage comes next in a tensor, and the data in a storage.
+    /// The size of a vtable pointer and two reference counts. The storage comes next in a tensor, and the data in a
+    /// storage.
     pub fn header_bytes(&mut self, tensor: Tensor) -> Option<i64> {
         self.is(tensor.0, TENSOR).then_some(())?;
         [16, 24].into_iter().find(|&offset| self.member(tensor.0, offset, STORAGE).is_some())
