@@ -12,6 +12,8 @@ from dev.packages import cuda, runtime_name
 
 PROGRAMS = Path(__file__).parent / "programs"
 CLI = TARGET / "release/whyoom"
+# Compiling PyTorch anew would take most of each run.
+BYTECODE = TARGET / "bytecode"
 MIB = 1 << 20
 TOO_MUCH = 1 << 40
 CONTEXT = 24 * MIB
@@ -47,7 +49,8 @@ class Runner:
 
     def bare(self, *command, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_"))}
-        environment = inherited | {"LD_LIBRARY_PATH": device(), "PYTHONDONTWRITEBYTECODE": 1} | variables
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
+        environment = inherited | {"LD_LIBRARY_PATH": device(), "PYTHONPYCACHEPREFIX": BYTECODE} | variables
         done = subprocess.run(
             command,
             env={name: str(value) for name, value in environment.items()},
