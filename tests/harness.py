@@ -14,6 +14,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 CLI = TARGET / "release/whyoom"
 # Compiling PyTorch anew would take most of each run.
 BYTECODE = TARGET / "bytecode"
+ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 MIB = 1 << 20
 TOO_MUCH = 1 << 40
 CONTEXT = 24 * MIB

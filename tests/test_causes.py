@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 
 import pytest
 from dev.packages import PYTORCHES, pytorch, trainers
-from harness import MIB, PROGRAMS
-
-ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+from harness import ALLOCATORS, MIB, PROGRAMS
 
 
 @dataclass

@@ -5,9 +5,8 @@ import json
 import pytest
 from dev.device import device
 from dev.packages import PYTORCHES, pytorch
-from harness import MIB, PROGRAMS, adds_up, frames, line_of, live, pool
+from harness import ALLOCATORS, MIB, PROGRAMS, adds_up, frames, line_of, live, pool
 
-ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 each_allocator = pytest.mark.parametrize("allocator", ALLOCATORS)
 each_release = pytest.mark.parametrize("release", PYTORCHES)
 

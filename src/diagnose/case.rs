@@ -57,8 +57,8 @@ impl<'a> Case<'a> {
         let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
         trends.retain(|trend| !(is_covered && trend.is_idle && trend.bytes < cached) || is_failing(trend));
         // A recurrence that is unrolled inside one call of a model is one deep forward pass.
-        let is_in_model = |piece: &&Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
-        let is_one_pass = |trend: &Trend| 2 * trend.pieces.iter().filter(is_in_model).count() > trend.pieces.len();
+        let is_in_model = |piece: &Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
+        let is_one_pass = |trend: &Trend| trend::is_mostly(&trend.pieces, is_in_model);
         trends.retain(|trend| trend.kind != Kind::UnusedGraphs || failure.is_none() || !is_one_pass(trend));
         let parts = Parts::of(snapshot, failure);
         Some(Case { report, device, snapshot, failure, trends, parts, evidence, heap, is_unwound })

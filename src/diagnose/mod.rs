@@ -23,7 +23,7 @@ mod wrong_device;
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::holder::{Heap, Python};
 use crate::ledger::DeviceSnapshot;
@@ -70,8 +70,7 @@ impl Draft {
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
     pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool) {
-        let trends = trend::find(&self.evidence.device);
-        let piled: FxHashSet<u64> = trends.iter().flat_map(|trend| &trend.pieces).map(|piece| piece.address).collect();
+        let piled = trend::addresses(&trend::find(&self.evidence.device));
         let heap = Heap::survey(python, &self.evidence.device, &piled);
         if !heap.is_complete {
             let note = "Not all of Python's objects could be searched, so a holder or dead memory may be missing.";

@@ -113,18 +113,27 @@ fn are_one_for_each_thread(pieces: &[Piece]) -> bool {
     threads.len() > 1 && pieces.len() <= (2 * threads.len()).min(MOST_WORKERS)
 }
 
-fn is_mostly(pieces: &[Piece], test: impl Fn(&Piece) -> bool) -> bool {
+pub fn is_mostly(pieces: &[Piece], test: impl Fn(&Piece) -> bool) -> bool {
     2 * pieces.iter().filter(|piece| test(piece)).count() > pieces.len()
+}
+
+pub fn addresses(trends: &[Trend]) -> FxHashSet<u64> {
+    trends.iter().flat_map(|trend| &trend.pieces).map(|piece| piece.address).collect()
+}
+
+/// Whether backward passes ran between the rises.
+fn spans_backward_passes(climb: &Climb) -> bool {
+    climb.across_backward + 1 >= FEWEST_RISES.min(climb.last.rises)
 }
 
 /// Whether something other than a leak accounts for the climb.
 fn is_explained(track: &Track, pieces: &[Piece], weights: &Weights) -> bool {
-    let Climb { older, last, across_backward, .. } = track.climb;
+    let Climb { older, last, .. } = track.climb;
     // A module that is made anew at each step is a new layer too, but one among many that have run before.
     let (new_layers, repeats) = (last.clock.new_layers - older.clock.new_layers, last.clock.work - older.clock.work);
     let is_going_deeper = new_layers >= (last.rises - older.rises).max(repeats / 4);
     let loops_over_weights = repeats == 0 || matches!(track.stack.role, Role::Optimiser | Role::Backward);
-    (is_going_deeper && across_backward + 1 < FEWEST_RISES.min(last.rises))
+    (is_going_deeper && !spans_backward_passes(&track.climb))
         || (loops_over_weights && weights.explain(pieces))
         || pieces.iter().filter(|piece| piece.is_in_use).count() > pieces.len() / 3
         || are_one_for_each_thread(pieces)
@@ -137,7 +146,7 @@ fn kind_of_graphs(device: &DeviceSnapshot, track: &Track, pieces: &[Piece]) -> O
     // A validation loop in each epoch: long runs of rises, with long runs of training between them.
     let comes_in_bursts = last.rises >= 4 * (across_backward + 1)
         && last.clock.backward_calls - first.clock.backward_calls >= 4 * across_backward;
-    match across_backward + 1 >= FEWEST_RISES.min(last.rises) {
+    match spans_backward_passes(&track.climb) {
         true if is_retained || !comes_in_bursts => Some(Kind::OldGraphs),
         _ if is_retained || track.unrolled >= last.bytes / 8 => None,
         _ => (comes_in_bursts || last.clock.backward_calls == older.clock.backward_calls).then_some(Kind::UnusedGraphs),
@@ -150,7 +159,7 @@ fn judge<'a>(
     mut pieces: Vec<Piece>,
     weights: &Weights,
 ) -> Option<Trend<'a>> {
-    let Climb { first, older, last, across_backward, longest_gap, has_varied_sizes, .. } = track.climb;
+    let Climb { first, older, last, longest_gap, has_varied_sizes, .. } = track.climb;
     let is_swelling = last.count < first.count + FEWEST_RISES.min(last.rises) - 1;
     if is_explained(track, &pieces, weights) || (is_swelling && !swells_by_itself(device, track)) {
         return None;
@@ -169,7 +178,7 @@ fn judge<'a>(
         false if is_mostly(&pieces, |piece| piece.is_native) => Kind::Regions,
         false => Kind::Tensors,
     };
-    let is_by_backward = kind != Kind::UnusedGraphs && across_backward + 1 >= FEWEST_RISES.min(last.rises);
+    let is_by_backward = kind != Kind::UnusedGraphs && spans_backward_passes(&track.climb);
     let (step_kind, step): (_, fn(&Mark) -> u64) = match is_by_backward {
         true => (StepKind::Backward, |mark| mark.clock.backward_calls),
         false => (StepKind::Site, |mark| mark.visits),

@@ -29,7 +29,7 @@ pub fn growth(device: &DeviceSnapshot, due: Due, is_one_graph: impl FnOnce(&Tren
     }
     let piled: u64 = trends.iter().map(|trend| trend.track.piled()).sum();
     let lead = trends.iter().max_by_key(|trend| trend.bytes).filter(|_| piled >= due.bytes)?;
-    let in_trends: FxHashSet<u64> = trends.iter().flat_map(|trend| &trend.pieces).map(|piece| piece.address).collect();
+    let in_trends = trend::addresses(&trends);
     let chunks = device.chunks().map(|(address, chunk)| (*address, chunk.bytes, chunk.origin.time));
     let regions = device.unpooled.iter().map(|(at, region)| (at.unwrap_or(0), region.bytes, region.origin.time));
     let from_bytes = (chunks.chain(regions))
