@@ -15,11 +15,12 @@ from functools import cache
 from pathlib import Path
 
 from .cache import ROOT, cached, output, run
-from .packages import CUDAS, cuda, exports, runtime_name
+from .packages import CUDAS, CUDNNS, EMPTY_LIBRARIES, cuda, exports, runtime_name
 
 SOURCES = ROOT / "tests/device"
 
-ONLY_WORK = re.compile(
+DRIVER_WORK = re.compile(r"cu(Launch(Cooperative)?Kernel|MemcpyPeer|FuncSet|StreamWaitEvent|StreamQuery)")
+RUNTIME_WORK = re.compile(
     r"__cudaLaunchKernel|cuda(Launch(Cooperative)?Kernel|Memset|Memcpy(2D|Peer)|FuncSet|StreamWaitEvent|StreamQuery"
     r"|GetFuncBySymbol|GraphLaunch|Graph(Exec)?Destroy|GraphGetNodes|DeviceSetGraphMemAttribute)"
 )
@@ -90,8 +91,12 @@ def link(library: Path, *inputs: Path | str, versioned: bool = False) -> None:
     run("g++", "-shared", options, *inputs, "-o", library)
 
 
+def driver_stub(name: str) -> str:
+    return "sim_accept()" if DRIVER_WORK.match(name) else f'refuse("{name}", 801)'
+
+
 def runtime_stub(name: str) -> str:
-    if ONLY_WORK.match(name):
+    if RUNTIME_WORK.match(name):
         return "sim_accept()"
     return "0" if name.startswith("__") else f'refuse("{name}", 801)'
 
@@ -105,7 +110,7 @@ def make(folder: Path) -> None:
     table = f"const struct {{ char *name; int since; _Bool stream; void *function; }} sim_entries[] = {{{rows} {{0}}}};"
     driver = compile_all(objects, "driver", SOURCES.glob("driver/*.cpp"), 13)
     names = {entry[3] for entry in entries}
-    link(folder / "libcuda.so.1", *with_stubs(driver, names, lambda name: f'refuse("{name}", 801)', table))
+    link(folder / "libcuda.so.1", *with_stubs(driver, names, driver_stub, table))
 
     names = set(re.findall(r"DECLDIR (nvml\w+)\(", (cuda(13) / "include/nvml.h").read_text()))
     nvml = with_stubs(compile_all(objects, "nvml", [SOURCES / "nvml.cpp"], 13), names, lambda n: f'refuse("{n}", 3)')
@@ -123,9 +128,18 @@ def make(folder: Path) -> None:
         for major in [12, 13]:
             link(folder / f"{library}.so.{major}", *blas, folder / "libcudart_static13.a", versioned=True)
 
+    # In a folder of their own, where they cannot take the place of the real ones that PyTorch brings.
+    extras = folder / "extras"
+    extras.mkdir()
+    for major, name in CUDNNS.items():
+        options = [f"-DMAJOR={major}", "-isystem", str(cuda(13) / "include")]
+        run("g++", "-shared", "-fPIC", *options, SOURCES / "cudnn.cpp", "-o", extras / name)
+    for name in EMPTY_LIBRARIES:
+        run("gcc", "-shared", "-x", "c", os.devnull, "-o", extras / name)
+
 
 @cache
 def device() -> Path:
     """The folder to put on LD_LIBRARY_PATH."""
     files = sorted(path for path in [*SOURCES.rglob("*"), Path(__file__)] if path.is_file())
-    return cached("device", ([path.read_bytes() for path in files], CUDAS), make)
+    return cached("device", ([path.read_bytes() for path in files], CUDAS, CUDNNS, EMPTY_LIBRARIES), make)

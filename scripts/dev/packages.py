@@ -1,4 +1,4 @@
-"""The real things that are tested against: interpreters, PyTorch's wheels, and NVIDIA's headers and libraries."""
+"""The real things that are tested against: interpreters, the frameworks' wheels, NVIDIA's headers and libraries."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from .cache import cached, output, run
+from .cache import CACHE, ROOT, cached, output, run
 
 PYTHONS = ["3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t"]
 UNKNOWN_PYTHON = "3.15"
@@ -20,6 +20,10 @@ TRAINERS = ("3.14", "torch==2.16.0", "numpy", "transformers==5.27.1", "accelerat
 OLDEST_PYTHON = ("3.9", *PYTORCHES["2.2"][1:])
 SIMULATED = ("libcudart.so", "libcublas")
 
+# TensorFlow uses no GPU unless these load, and XLA compiles nothing without cuDNN. The device has stand-ins for them.
+EMPTY_LIBRARIES = ["libcufft.so.11", "libcusolver.so.11", "libcusparse.so.12"]
+CUDNNS = {8: "libcudnn.so.8", 9: "libcudnn.so.9"}
+
 CUDAS = {
     11: ["nvidia-cuda-runtime-cu11==11.8.89", "nvidia-cuda-nvcc-cu11==11.8.89"],
     12: ["nvidia-cuda-runtime-cu12==12.9.79", "nvidia-cuda-nvcc-cu12==12.9.86"],
@@ -27,6 +31,32 @@ CUDAS = {
 }
 # The first release of 13, so that its programs run on any driver for 13.
 NVCC = [f"nvidia-{name}==13.0.*" for name in ["cuda-nvcc", "cuda-runtime", "cuda-crt", "nvvm", "cuda-cccl"]]
+
+# XLA needs ptxas and libdevice. They come from wheels that are downloaded for other uses too.
+PTXAS_12 = CUDAS[12][1]
+TENSORFLOWS = {
+    "2.15": ("3.11", "tensorflow==2.15.1", PTXAS_12),
+    "2.19": ("3.12", "tensorflow==2.19.1", "keras==3.16.0", PTXAS_12),
+    "2.22": ("3.12", "tensorflow==2.22.0", "keras==3.16.0", PTXAS_12),
+}
+JAXES = {
+    "0.6": ("3.12", "jax==0.6.2", "jax-cuda12-plugin==0.6.2", PTXAS_12),
+    "0.12": ("3.12", "jax==0.12.1", "jax-cuda13-plugin==0.12.1", *NVCC),
+}
+# Later releases link NVIDIA's runtime statically, and that needs a real driver.
+CUPY = (
+    "3.12",
+    "cupy-cuda12x==12.3.0",
+    "numpy<2",
+    # CuPy links these. They are the wheels that PyTorch 2.2 has, so they are downloaded once.
+    "nvidia-cuda-nvrtc-cu12==12.1.105",
+    "nvidia-cublas-cu12==12.1.3.1",
+    "nvidia-cufft-cu12==11.0.2.54",
+    "nvidia-curand-cu12==10.3.2.106",
+    "nvidia-cusolver-cu12==11.4.5.107",
+    "nvidia-cusparse-cu12==12.1.0.106",
+)
+
 TOOLS = ["mypy==2.5.0", "pytest==9.*", "pytest-xdist==3.*", "ruff==0.17.8"]
 
 
@@ -53,17 +83,45 @@ def python(version: str) -> Path:
     return cached(f"python-{version}", version, make) / "bin/python"
 
 
+def install(folder: Path, version: str, requirements: tuple[str, ...], without: tuple[str, ...]) -> None:
+    """Makes a virtual environment. Libraries whose names begin as in `without` are taken out of NVIDIA's wheels."""
+    run(uv(), "venv", "--quiet", "--python", python(version), folder)
+    run(uv(), "pip", "install", "--quiet", "--python", folder, *requirements)
+    for library in folder.glob("lib/*/site-packages/nvidia/*/lib/*"):
+        if library.name.startswith(without):
+            library.unlink()
+
+
 def environment(name: str, version: str, *requirements: str, without: tuple[str, ...] = ()) -> Path:
-    """A virtual environment's Python. Libraries whose names begin as in `without` are taken out of NVIDIA's wheels."""
+    """A virtual environment's Python."""
+    recipe = (version, requirements, without)
+    return cached(name, recipe, lambda folder: install(folder, *recipe)) / "bin/python"
+
+
+def site_packages(interpreter: Path) -> Path:
+    """What to put on PYTHONPATH to use one environment's packages from another."""
+    [folder] = interpreter.parents[1].glob("lib/*/site-packages")
+    return folder
+
+
+def adapted(name: str, version: str, *requirements: str, startup: str, extras: tuple[str, ...] = ()) -> Path:
+    """The Python of an environment for the simulated device, with a file of tests/device/startup as its sitecustomize.
+
+    The stand-ins in `extras` are linked from where NVIDIA's wheels would put the real ones, so that only this
+    environment's framework finds them.
+    """
+    code = (ROOT / "tests/device/startup" / startup).read_text()
 
     def make(folder: Path) -> None:
-        run(uv(), "venv", "--quiet", "--python", python(version), folder)
-        run(uv(), "pip", "install", "--quiet", "--python", folder, *requirements)
-        for library in folder.glob("lib/*/site-packages/nvidia/*/lib/*"):
-            if library.name.startswith(without):
-                library.unlink()
+        install(folder, version, requirements, SIMULATED)
+        packages = site_packages(folder / "bin/python")
+        (packages / "sitecustomize.py").write_text(code)
+        for library in extras:
+            link = packages / "nvidia" / library.removeprefix("lib").split(".")[0] / "lib" / library
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(CACHE / "device/extras" / library)
 
-    return cached(name, (version, requirements, without), make) / "bin/python"
+    return cached(name, (version, requirements, code, extras), make) / "bin/python"
 
 
 @cache
@@ -82,6 +140,22 @@ def trainers() -> Path:
 @cache
 def pytorch_on_oldest_python() -> Path:
     return environment("pytorch-2.2-on-3.9", *OLDEST_PYTHON, without=SIMULATED)
+
+
+@cache
+def tensorflow(release: str = "2.22") -> Path:
+    extras = (*EMPTY_LIBRARIES, *CUDNNS.values())
+    return adapted(f"tensorflow-{release}", *TENSORFLOWS[release], startup="for_xla.py", extras=extras)
+
+
+@cache
+def jax(release: str = "0.12") -> Path:
+    return adapted(f"jax-{release}", *JAXES[release], startup="for_xla.py", extras=(CUDNNS[9],))
+
+
+@cache
+def cupy() -> Path:
+    return adapted("cupy", *CUPY, startup="for_cupy.py")
 
 
 @cache

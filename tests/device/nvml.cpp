@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <vector>
@@ -21,6 +22,11 @@ nvmlReturn_t nvmlInit_v2() { return answers_as("broken") ? NVML_ERROR_DRIVER_NOT
 nvmlReturn_t nvmlInit() { return nvmlInit_v2(); }
 nvmlReturn_t nvmlShutdown() { return NVML_SUCCESS; }
 const char *nvmlErrorString(nvmlReturn_t) { return "simulated NVML error"; }
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned room) {
+    snprintf(version, room, "600.10.01");
+    return NVML_SUCCESS;
+}
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) {
     *count = simSetting("SIM_DEVICES", 1);
@@ -41,6 +47,27 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char *uuid, nvmlDevice_t *out) {
 
 nvmlReturn_t nvmlDeviceGetHandleByPciBusId_v2(const char *id, nvmlDevice_t *out) {
     return nvmlDeviceGetHandleByIndex_v2(strtol(strchr(id, ':') + 1, nullptr, 16), out);
+}
+
+// XLA logs an error each time that it cannot learn how the device is connected.
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t, unsigned *generation) {
+    *generation = 4;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkWidth(nvmlDevice_t, unsigned *lanes) {
+    *lanes = 16;
+    return NVML_SUCCESS;
+}
+
+// Every field reads as zero, and so there are no NVLinks.
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t, int count, nvmlFieldValue_t *fields) {
+    for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+        field->nvmlReturn = NVML_SUCCESS;
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+        field->value = {};
+    }
+    return NVML_SUCCESS;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *out) {

@@ -1,4 +1,4 @@
-// Contexts, and the code and graphs that are charged to them.
+// Contexts, and what is charged to them.
 #include "state.h"
 
 thread_local CUcontext current;
@@ -13,7 +13,7 @@ int simContextCount() {
     return driver().contexts.size();
 }
 
-static CUresult charge_to(CUcontext context, size_t bytes) {
+CUresult charge_to(CUcontext context, size_t bytes) {
     if (!charge(context->device, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
     context->charged += bytes;
     return CUDA_SUCCESS;
@@ -64,8 +64,14 @@ CUresult cuDevicePrimaryCtxReset(CUdevice device) { return cuDevicePrimaryCtxRes
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active) {
     ENTER;
-    *flags = 0;
+    *flags = driver().primary[device].flags;
     *is_active = driver().primary[device].is_alive;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned flags) {
+    ENTER;
+    driver().primary[device].flags = flags;
     return CUDA_SUCCESS;
 }
 
@@ -99,6 +105,25 @@ CUresult cuCtxSetCurrent(CUcontext context) {
     return CUDA_SUCCESS;
 }
 
+static thread_local std::vector<CUcontext> below_current;
+
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
+    ENTER;
+    REQUIRE(context);
+    below_current.push_back(current);
+    current = context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent_v2(CUcontext *out) {
+    ENTER;
+    if (!current) return CUDA_ERROR_INVALID_CONTEXT;
+    if (out) *out = current;
+    current = below_current.empty() ? nullptr : below_current.back();
+    if (!below_current.empty()) below_current.pop_back();
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *out) {
     TRY(check_initialised());
     *out = current;
@@ -112,22 +137,10 @@ CUresult cuCtxGetDevice(CUdevice *out) {
     return CUDA_SUCCESS;
 }
 
-// Each module and each executable graph costs SIM_CODE_MIB.
-template <typename Handle> static CUresult load(Handle *out) {
-    ENTER_CONTEXT;
-    TRY(charge_to(current, simSetting("SIM_CODE_MIB", 2) * MIB));
-    *out = reinterpret_cast<Handle>(new char);
+CUresult cuCtxGetDevice_v2(CUdevice *out, CUcontext context) {
+    if (!context) return cuCtxGetDevice(out);
+    ENTER;
+    if (!context->is_alive) return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    *out = context->device;
     return CUDA_SUCCESS;
-}
-
-CUresult cuModuleLoad(CUmodule *out, const char *) { return load(out); }
-CUresult cuModuleLoadData(CUmodule *out, const void *) { return load(out); }
-CUresult cuModuleLoadFatBinary(CUmodule *out, const void *) { return load(out); }
-CUresult cuModuleLoadDataEx(CUmodule *out, const void *, unsigned, CUjit_option *, void **) { return load(out); }
-CUresult cuGraphInstantiateWithFlags(CUgraphExec *out, CUgraph, unsigned long long) { return load(out); }
-
-CUresult cuLibraryLoadData(CUlibrary *out, const void *, CUjit_option *, void **, unsigned, CUlibraryOption *, void **,
-                           unsigned count) {
-    REQUIRE(count == 0);  // the eighth argument travels on the stack
-    return load(out);
 }

@@ -110,6 +110,20 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+CUresult cuDeviceGetPCIBusId(char *id, int room, CUdevice device) {
+    ENTER_DEVICE(device);
+    snprintf(id, room, "0000:%02x:00.0", driver().physical[device]);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice) {
+    ENTER_DEVICE(device);
+    *can = 0;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
     ENTER_DEVICE(device);
     *bytes = simTotalBytes();
@@ -146,6 +160,9 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
             case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return 163 << 10;
             case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: return 164 << 10;
             case CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: return 24 << 20;
+            case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+            case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return 1200000;
+            case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return 3072;
             case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: return driver().physical[device];
             case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
             case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:

@@ -157,6 +157,12 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *, size_t) {
+    ENTER;
+    REQUIRE(driver().pools.count(pool));
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value) {
     ENTER;
     TRY(check_capture());
@@ -206,23 +212,4 @@ extern "C" CUresult cuMemAllocFromPoolAsync_ptsz(CUdeviceptr *out, size_t bytes,
 
 extern "C" CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
     return cuMemFreeAsync(address, per_thread(stream));
-}
-
-CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *asked, void **answers, CUdeviceptr address) {
-    ENTER;
-    TRY(check_capture());
-    auto after = driver().blocks.upper_bound(address);
-    bool is_known = after != driver().blocks.begin() && address - std::prev(after)->first < std::prev(after)->second.bytes;
-    Block block = is_known ? std::prev(after)->second : Block{};
-    for (unsigned index = 0; index < count; index++) {
-        if (asked[index] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
-            *static_cast<unsigned *>(answers[index]) = !is_known ? 0 : block.device == HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
-        else if (asked[index] == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
-            *static_cast<int *>(answers[index]) = is_known ? std::max(block.device, 0) : CU_DEVICE_INVALID;
-        else if (asked[index] == CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE)
-            *static_cast<CUmemoryPool *>(answers[index]) = block.pool;
-        else
-            return CUDA_ERROR_NOT_SUPPORTED;
-    }
-    return CUDA_SUCCESS;
 }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -23,6 +24,7 @@ struct CUctx_st {
     int device;
     bool is_alive = false;
     int users = 0;
+    unsigned flags = 0;
     size_t charged = 0;  // for itself, its modules and its graphs
 };
 
@@ -32,7 +34,7 @@ struct CUmemPoolHandle_st {
 };
 
 struct Block {
-    enum Kind { Plain, Managed, Pinned, Registered, Array, Async, Captured } kind;
+    enum Kind { Plain, Managed, Pinned, Registered, Array, Async, Captured, Mapped, Variable } kind;
     size_t bytes, charged;
     int device;
     CUcontext context;
@@ -61,6 +63,7 @@ CUresult check_context();
 CUresult check_capture();
 bool is_device(int ordinal);
 bool charge(int device, size_t bytes);
+CUresult charge_to(CUcontext context, size_t bytes);
 size_t free_bytes(int device);
 
 // Device addresses, which the host cannot read. The lowest that fits is given out, so freed ones come back at once.
@@ -68,6 +71,7 @@ CUdeviceptr take_addresses(size_t bytes, size_t alignment);
 void return_addresses(CUdeviceptr start);
 
 void free_context_memory(CUcontext context);
+std::optional<Block> mapping_at(CUdeviceptr address);
 void trim_pools();
 int device_of(CUstream stream);
 

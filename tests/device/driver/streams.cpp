@@ -30,6 +30,15 @@ CUresult cuStreamCreate(CUstream *out, unsigned) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreateWithPriority(CUstream *out, unsigned flags, int) { return cuStreamCreate(out, flags); }
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+    ENTER_CONTEXT;
+    if (least) *least = 0;
+    if (greatest) *greatest = -5;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamDestroy_v2(CUstream stream) {
     ENTER;
     delete stream;
@@ -75,6 +84,14 @@ CUresult cuEventSynchronize(CUevent event) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuEventElapsedTime(float *milliseconds, CUevent, CUevent) {
+    ENTER;
+    *milliseconds = 0.01;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime_v2(float *milliseconds, CUevent start, CUevent end) { return cuEventElapsedTime(milliseconds, start, end); }
+
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
     TRY(check_initialised());
     std::swap(*mode, capture_mode);
@@ -110,12 +127,3 @@ CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
     return cuStreamGetCaptureInfo(stream, status, nullptr);
 }
-
-// Work is accepted in any live context, and not done.
-static CUresult accept() {
-    ENTER_CONTEXT;
-    return CUDA_SUCCESS;
-}
-
-CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return accept(); }
-CUresult cuMemsetD8Async(CUdeviceptr, unsigned char, size_t, CUstream) { return accept(); }

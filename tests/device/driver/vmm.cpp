@@ -26,6 +26,14 @@ Books &books() {
 }
 }  // namespace
 
+std::optional<Block> mapping_at(CUdeviceptr address) {
+    auto after = books().mappings.upper_bound(address);
+    if (after == books().mappings.begin()) return {};
+    auto &[start, physical] = *std::prev(after);
+    if (address - start >= physical->bytes) return {};
+    return Block{Block::Mapped, physical->bytes, 0, physical->device, nullptr, nullptr};
+}
+
 CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *, CUmemAllocationGranularity_flags) {
     ENTER;
     *out = PAGE;
