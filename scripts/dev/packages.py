@@ -56,6 +56,7 @@ CUPY = (
     "nvidia-cusolver-cu12==11.4.5.107",
     "nvidia-cusparse-cu12==12.1.0.106",
 )
+NUMBA = ("3.12", "numba-cuda==0.30.4", "numba==0.68.1", "cuda-bindings==13.5.1", "cuda-core==1.3.1")
 
 TOOLS = ["mypy==2.5.0", "pytest==9.*", "pytest-xdist==3.*", "ruff==0.17.8"]
 
@@ -156,6 +157,12 @@ def jax(release: str = "0.12") -> Path:
 @cache
 def cupy() -> Path:
     return adapted("cupy", *CUPY, startup="for_cupy.py")
+
+
+@cache
+def numba() -> Path:
+    """It has no compiler, and so makes arrays but no kernels."""
+    return environment("numba", *NUMBA)
 
 
 @cache

@@ -167,8 +167,15 @@ CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
     ENTER;
     TRY(check_capture());
     if (!driver().pools.count(pool)) abort();  // NVIDIA's driver does not check either
-    REQUIRE(attribute >= CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT && attribute <= CU_MEMPOOL_ATTR_USED_MEM_HIGH);
-    *static_cast<cuuint64_t *>(value) = attribute < CU_MEMPOOL_ATTR_USED_MEM_CURRENT ? pool->reserved : pool->used;
+    auto &answer = *static_cast<cuuint64_t *>(value);
+    switch (attribute) {
+        case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: answer = pool->release_threshold; break;
+        case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT:
+        case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: answer = pool->reserved; break;
+        case CU_MEMPOOL_ATTR_USED_MEM_CURRENT:
+        case CU_MEMPOOL_ATTR_USED_MEM_HIGH: answer = pool->used; break;
+        default: return CUDA_ERROR_INVALID_VALUE;
+    }
     return CUDA_SUCCESS;
 }
 
