@@ -9,6 +9,7 @@
 pub mod chunk_map;
 pub mod config;
 pub mod diagnose;
+pub mod framework;
 pub mod holder;
 pub mod ledger;
 pub mod line_table;

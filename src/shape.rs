@@ -62,6 +62,25 @@ impl Shape {
         Some(shape)
     }
 
+    /// The numbers of these dtypes, for a framework that counts them otherwise. An empty name has none.
+    pub const fn numbers_of<const N: usize>(names: [&str; N]) -> [Option<u8>; N] {
+        const fn is_same(a: &[u8], b: &[u8]) -> bool {
+            match (a, b) {
+                ([first, a @ ..], [other, b @ ..]) => *first == *other && is_same(a, b),
+                _ => a.len() == b.len(),
+            }
+        }
+        let (mut numbers, mut pair) = ([None; N], 0);
+        while pair < N * DTYPES.len() {
+            let (name, number) = (names[pair % N], pair / N);
+            if !name.is_empty() && is_same(name.as_bytes(), DTYPES[number].0.as_bytes()) {
+                numbers[pair % N] = Some(number as u8);
+            }
+            pair += 1;
+        }
+        numbers
+    }
+
     pub fn sizes(&self) -> impl Iterator<Item = u64> {
         let size = |bytes: &[u8]| bytes.iter().rev().fold(0, |size, byte| size << 7 | u64::from(byte & 0x7f));
         self.sizes[..self.length.into()].split_inclusive(|byte| byte & 0x80 == 0).map(size)

@@ -3,8 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The function behind `nn.Module.__call__`.
-pub const MODULE_CALL: &str = "_wrapped_call_impl";
+use crate::framework::{self, Framework};
 
 /// A Python function, copied out of its code object.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -49,7 +48,7 @@ pub struct NativeFrame {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Stack {
     pub python: Vec<PythonFrame>,
-    /// The backward op that was running.
+    /// The op that was running: a backward op of PyTorch's, or any op of TensorFlow's.
     pub op: Option<Arc<str>>,
     pub native: Vec<NativeFrame>,
     /// `native` is that of the first allocation under these Python frames, and later ones may have differed.
@@ -58,16 +57,20 @@ pub struct Stack {
     /// The index of the innermost Python frame that calls an `nn.Module`. Its first argument is that module.
     pub module_call: Option<usize>,
     pub ends_in_own_code: bool,
+    /// It calls a compiled function of the job's, and not one op of a library's.
+    pub calls_own_function: bool,
 }
 
 /// What part of a job a stack is in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
-    /// PyTorch or a library on top of it is building, moving, copying or loading a model.
+    /// A framework, or a library on top of one, is building, moving, copying or loading a model.
     Weights,
     Optimiser,
     Backward,
-    /// Inside the call of an `nn.Module`.
+    /// Mapping over a tree of arrays, such as a model's parameters.
+    Tree,
+    /// Inside the call of an `nn.Module` or a Keras layer.
     Model,
     Job,
 }
@@ -77,22 +80,6 @@ impl Code {
         const KINDS: [&str; 7] = ["activation", "loss", "pooling", "dropout", "padding", "upsampling", "distance"];
         let name = self.file.rsplit_once("/torch/nn/modules/").and_then(|(_, name)| name.strip_suffix(".py"));
         name.is_some_and(|name| KINDS.contains(&name))
-    }
-
-    fn role(&self) -> Option<Role> {
-        const BUILDERS: [&str; 5] = ["__init__", "_apply", "reset_parameters", "flatten_parameters", "__deepcopy__"];
-        const LOADERS: [&str; 4] =
-            ["/torch/serialization.py", "/safetensors/", "/core_model_loading.py", "/accelerate/utils/modeling.py"];
-        let (file, function) = (&self.file, self.function.rsplit('.').next()?);
-        if file.ends_with("/torch/nn/modules/module.py") && function == MODULE_CALL {
-            Some(Role::Model)
-        } else if file.contains("/torch/optim/") {
-            Some(Role::Optimiser)
-        } else {
-            let is_building = file.contains("/torch/") && is_python_library(file) && BUILDERS.contains(&function);
-            let is_loading = function == "from_pretrained" && is_python_library(file);
-            (is_building || is_loading || LOADERS.iter().any(|loader| file.contains(loader))).then_some(Role::Weights)
-        }
     }
 }
 
@@ -108,7 +95,8 @@ impl Stack {
             let callee = index.checked_sub(2).map(|index| &python[index].code);
             callee.is_some_and(|code| code.is_weightless_module()) && python.get(index + 1).is_some_and(is_own)
         };
-        let mut roles = python.iter().enumerate().filter_map(|(index, frame)| Some((index, frame.code.role()?)));
+        let mut roles =
+            python.iter().enumerate().filter_map(|(index, frame)| Some((index, framework::role(&frame.code)?)));
         let innermost = roles.find(|&(index, role)| role != Role::Model || !is_throwaway(index));
         let (role, module_call) = match innermost {
             _ if op.is_some() => (Role::Backward, None),
@@ -123,7 +111,15 @@ impl Stack {
             None => (Role::Job, None),
         };
         let ends_in_own_code = python.first().is_none_or(is_own);
-        Stack { python, op, native, native_is_sample: is_sample, role, module_call, ends_in_own_code }
+        let calls_own_function =
+            python.first().is_some_and(is_own) || python.iter().take(3).any(|f| framework::runs_a_graph(&f.code));
+        let native_is_sample = is_sample;
+        Stack { python, op, native, native_is_sample, role, module_call, ends_in_own_code, calls_own_function }
+    }
+
+    /// The framework that asked CUDA for the memory itself, and not through a library such as cuFFT.
+    pub fn framework(&self) -> Option<Framework> {
+        self.owner().and_then(Framework::of_module).or_else(|| Framework::of_code(&self.python.first()?.code))
     }
 
     /// Whether any Python frame is in a file whose path has this in it.

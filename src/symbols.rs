@@ -1,14 +1,16 @@
 //! Function names for native frames, and their files and lines where there is debug information.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
-use object::read::elf::NoteIterator;
-use object::{NativeEndian, Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, Sym64};
+use object::read::elf::{ElfFile64, NoteIterator};
+use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
 use rustc_hash::FxHashMap;
 
+use crate::chunk_map::Span;
 use crate::report::Frame;
 use crate::stack::{Module, NativeFrame};
 
@@ -45,6 +47,26 @@ impl Symbols {
         let unnamed = || vec![Frame { offset: Some(frame.offset), ..Frame::default() }];
         self.known.get(frame).cloned().unwrap_or_else(unnamed)
     }
+}
+
+/// Finds symbols by name in an ELF file's full table, unless the file has been rebuilt since it was loaded.
+pub fn find<'a>(file: &[u8], build_id: Option<&[u8]>, names: &[&'a CStr]) -> Option<FxHashMap<&'a CStr, Span>> {
+    let file = ElfFile64::<NativeEndian>::parse(file).ok()?;
+    if file.build_id().ok()? != build_id {
+        return None;
+    }
+    let (table, endian) = (file.elf_symbol_table(), file.endian());
+    let strings = file.section_by_index(table.string_section()).ok()?.data().ok()?;
+    // There may be a million, with long names. Comparing in place spares finding the end of each.
+    let named = |symbol: &Sym64<NativeEndian>| {
+        let text = strings.get(symbol.st_name.get(endian) as usize..)?;
+        let is_named = |name: &&&CStr| text.get(name.count_bytes()) == Some(&0) && text.starts_with(name.to_bytes());
+        Some((
+            *names.iter().find(is_named)?,
+            Span { start: symbol.st_value.get(endian), bytes: symbol.st_size.get(endian) },
+        ))
+    };
+    Some(table.symbols().iter().filter_map(named).collect())
 }
 
 fn read(module: &Module, offsets: &[u64]) -> Option<Vec<Vec<Frame>>> {

@@ -24,9 +24,17 @@ pub struct Hook {
 
 pub enum Kind {
     /// Gives the address of a slot's wrapper.
-    Wrapper(fn(usize) -> usize),
+    Wrapper(fn(usize) -> usize, By),
     /// Looks at the arguments on the way in, and needs no signature.
     Observer(fn(&Entry)),
+}
+
+/// What decides which of several real functions a call is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum By {
+    Caller,
+    /// For a virtual method: the library that has the object's vtable.
+    Object,
 }
 
 /// All zeros at first, so that it costs a process nothing until it is used.
@@ -68,7 +76,9 @@ impl Hook {
     /// What to hand to a client that looked `real` up.
     pub fn wrap(&self, real: usize) -> usize {
         match self.kind {
-            Kind::Wrapper(wrapper) if real != 0 && !loader::is_ours(real) => self.slot_for(real).map_or(real, wrapper),
+            Kind::Wrapper(wrapper, _) if real != 0 && !loader::is_ours(real) => {
+                self.slot_for(real).map_or(real, wrapper)
+            }
             _ => real,
         }
     }
@@ -108,14 +118,15 @@ macro_rules! hook {
 
 /// A table of wrappers: `name(parameters) -> result [as offer] => |call| body;`
 macro_rules! wrappers {
-    ($list:ident: $($name:ident($($parameter:ident: $type:ty),*) -> $result:ty $([$offer:expr])? => |$call:ident| $body:expr;)*) => {
+    ($list:ident: $($rows:tt)*) => { wrappers! { $list by Caller: $($rows)* } };
+    ($list:ident by $by:ident: $($name:ident($($parameter:ident: $type:ty),*) -> $result:ty $([$offer:expr])? => |$call:ident| $body:expr;)*) => {
         pub static $list: &[&$crate::hook::Hook] = &[$(&$name::HOOK),*];
 
         $(#[allow(non_snake_case, clippy::too_many_arguments)]
         mod $name {
             use super::*;
 
-            hook!($name, wrappers!(@offer $($offer)?), $crate::hook::Kind::Wrapper(wrapper));
+            hook!($name, wrappers!(@offer $($offer)?), $crate::hook::Kind::Wrapper(wrapper, $crate::hook::By::$by));
 
             fn wrapper(index: usize) -> usize {
                 let slots: [extern "C-unwind" fn($($type),*) -> $result; $crate::hook::SLOTS] =

@@ -9,6 +9,7 @@ mod arch;
 #[macro_use]
 mod hook;
 
+mod cpython;
 mod cuda;
 mod fork;
 mod holder;

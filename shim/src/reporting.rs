@@ -8,16 +8,16 @@ use std::time::{Duration, Instant};
 
 use whyoom_core::config::Fault;
 use whyoom_core::diagnose::Draft;
-use whyoom_core::ledger::{Device, Snapshot};
+use whyoom_core::ledger::{Device, DeviceSnapshot, Snapshot, Time};
 use whyoom_core::nvml::Nvml;
 use whyoom_core::process;
 use whyoom_core::publish::{Ending, Publisher};
-use whyoom_core::report::{self, DeviceProbe, Observations, Occasion};
+use whyoom_core::report::{self, DeviceProbe, Failure, Observations, Occasion};
 use whyoom_core::stack::Stack;
 use whyoom_core::symbols::Symbols;
 
 use crate::loader::keeping_dlerror;
-use crate::pools::pytorch;
+use crate::pools::{notes, pytorch};
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{SafeIo, say};
 use crate::watch::{self, Watch, lock};
@@ -34,6 +34,13 @@ pub struct Reporter {
     nvml: Nvml,
 }
 
+/// The ledger, and what the driver said at the same time.
+pub struct Moment {
+    snapshot: Snapshot,
+    probes: BTreeMap<Device, DeviceProbe>,
+    time: Time,
+}
+
 impl Watch {
     pub fn report(&self, occasion: &Occasion) {
         self.report_noting(occasion, |_| None);
@@ -43,42 +50,71 @@ impl Watch {
     pub fn report_noting(&self, occasion: &Occasion, note: impl FnOnce(&Snapshot) -> Option<String>) {
         let may_wait = self.holders.may_wait(self, occasion);
         self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            say(&publisher.publish(occasion, may_wait, || self.draft(occasion, symbols, nvml, note)));
+            say(&publisher.publish(occasion, may_wait, || self.draft(occasion, self.moment(), symbols, nvml, note)));
             if may_wait {
                 self.holders.expect(occasion);
             }
         });
     }
 
+    /// For a failure that TensorFlow, JAX or CuPy will raise as an exception. No walk of Python's objects follows.
+    pub fn report_raised(&self, failure: Failure, note: Option<String>) {
+        self.publish_raised(failure, || self.moment(), note);
+    }
+
+    /// For one that was held back, and has turned out to matter.
+    pub fn report_late(&self, failure: Failure, moment: Moment) {
+        self.publish_raised(failure, || moment, None);
+    }
+
+    fn publish_raised(&self, failure: Failure, moment: impl FnOnce() -> Moment, note: Option<String>) {
+        let (is_in_python, occasion) = (!failure.origin.stack.python.is_empty(), Occasion::Oom(failure));
+        self.with_reporter(|Reporter { publisher, symbols, nvml }| {
+            let make = || self.draft(&occasion, moment(), symbols, nvml, |_| note);
+            say(&(publisher.publish(&occasion, is_in_python, make) + &publisher.stop_waiting()));
+        });
+        self.holders.watch_exit_soon(self);
+    }
+
     pub fn catch_up(&self) {
         self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            publisher.catch_up(|failure| self.draft(&Occasion::Oom(failure.clone()), symbols, nvml, |_| None));
+            let make =
+                |failure: &Failure| self.draft(&Occasion::Oom(failure.clone()), self.moment(), symbols, nvml, |_| None);
+            publisher.catch_up(make);
         });
+    }
+
+    pub fn moment(&self) -> Moment {
+        let snapshot = lock(&self.ledger).snapshot();
+        let probe =
+            |(&device, books): (_, &DeviceSnapshot)| Some((device, self.driver()?.probe(device, &books.driver_pools)));
+        Moment { probes: snapshot.devices.iter().filter_map(probe).collect(), snapshot, time: now() }
     }
 
     fn draft(
         &self,
         occasion: &Occasion,
+        Moment { snapshot, mut probes, time }: Moment,
         symbols: &mut Symbols,
         nvml: &mut Nvml,
         note: impl FnOnce(&Snapshot) -> Option<String>,
     ) -> Draft {
         watch::fail_if_told(Fault::Report);
-        let snapshot = lock(&self.ledger).snapshot();
+        probes.values_mut().for_each(|probe| keeping_dlerror(|| nvml.complete(probe)));
         let no_driver = "The CUDA driver could not be asked, so all device memory is shown on GPU 0.";
         let notes = [
             self.stacks.note(),
             pytorch::note(self, &snapshot),
             note(&snapshot),
-            self.driver().is_none().then(|| no_driver.into()),
+            (self.driver().is_none() && !snapshot.devices.is_empty()).then(|| no_driver.into()),
         ];
         let seen = Observations {
             process: process::current(),
             start_folder: SETTINGS.start_folder.clone(),
             started: SETTINGS.started,
-            now: now(),
-            probes: self.probe(&snapshot, nvml),
-            notes: notes.into_iter().flatten().collect(),
+            now: time,
+            probes,
+            notes: notes.into_iter().flatten().chain(notes::all(self, &snapshot)).collect(),
             allocator_settings: process::allocator_settings(),
         };
         report::build(occasion, snapshot, seen, symbols)
@@ -99,16 +135,6 @@ impl Watch {
             stack.native.iter().flat_map(|frame| symbols.frames(frame)).filter_map(|frame| frame.function).collect()
         };
         self.with_reporter(names).unwrap_or_default()
-    }
-
-    fn probe(&self, snapshot: &Snapshot, nvml: &mut Nvml) -> BTreeMap<Device, DeviceProbe> {
-        let Some(driver) = self.driver() else { return BTreeMap::new() };
-        let mut probes = BTreeMap::new();
-        for (&device, books) in &snapshot.devices {
-            let probe = probes.entry(device).or_insert(driver.probe(device, &books.driver_pools));
-            keeping_dlerror(|| nvml.complete(probe));
-        }
-        probes
     }
 
     #[cold]

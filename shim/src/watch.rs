@@ -9,15 +9,17 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use whyoom_core::config::Fault;
 use whyoom_core::diagnose::warning;
-use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Origin, Thresholds};
+use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Memory, Origin, Thresholds};
 use whyoom_core::report::Occasion;
 use whyoom_core::stack::Stack;
 
 use crate::cuda::driver::Driver;
 use crate::cuda::retries::Retries;
 use crate::holder::Holders;
+use crate::pools::allocators::{Allocators, Place};
 use crate::pools::cudnn::PlanSearch;
 use crate::pools::graph::Graphs;
+use crate::pools::verdicts::Verdicts;
 use crate::reporting::{self, Reporter};
 use crate::settings::{SETTINGS, now};
 use crate::signal;
@@ -35,6 +37,8 @@ pub struct Watch {
     pub plan_search: PlanSearch,
     pub graphs: Graphs,
     pub holders: Holders,
+    pub allocators: Allocators,
+    pub verdicts: Verdicts,
     pub pytorch_is_known: OnceLock<bool>,
     driver: OnceLock<Driver>,
 }
@@ -114,7 +118,7 @@ pub fn thread_id() -> u32 {
 }
 
 pub fn origin(stack: Arc<Stack>) -> Origin {
-    Origin { stack, time: now(), thread: thread_id(), track: None }
+    Origin { stack, time: now(), thread: thread_id(), call: 0, track: None }
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -123,6 +127,12 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub fn fail_if_told(place: Fault) {
     assert!(SETTINGS.config.fault != Some(place), "WHYOOM_FAULT asked for this");
+}
+
+fn thresholds(total: Option<u64>) -> Thresholds {
+    let config = &SETTINGS.config;
+    let [growth, watermark] = [config.growth, config.watermark].map(|level| level?.of(total));
+    Thresholds { growth, is_growth_chosen: config.is_growth_chosen, watermark, total }
 }
 
 impl Watch {
@@ -144,12 +154,27 @@ impl Watch {
         let mut ledger = lock(&self.ledger);
         if !ledger.knows(device) {
             drop(ledger);
-            let (config, total) = (&SETTINGS.config, self.driver().and_then(|driver| driver.total_memory(device)));
+            let thresholds = thresholds(self.total_memory(device));
             ledger = lock(&self.ledger);
-            let [growth, watermark] = [config.growth, config.watermark].map(|level| level?.of(total));
-            ledger.open(device, Thresholds { growth, is_growth_chosen: config.is_growth_chosen, watermark, total });
+            ledger.open(device, thresholds);
         }
         self.apply(ledger, event);
+    }
+
+    pub fn limit(&self, Place { pool, memory }: Place, limit: u64) {
+        let event = Event::PoolLimited { pool, memory, limit };
+        let Memory::Device(device) = memory else { return self.record(event) };
+        self.record_on(device, event);
+        let most = self.total_memory(device).map_or(limit, |total| total.min(limit));
+        lock(&self.ledger).rescale(device, thresholds(Some(most)));
+    }
+
+    pub fn current_device(&self) -> Option<Memory> {
+        Some(Memory::Device(self.driver()?.current_context()?.1))
+    }
+
+    fn total_memory(&self, device: Device) -> Option<u64> {
+        self.driver()?.total_memory(device)
     }
 
     fn apply(&self, mut ledger: MutexGuard<Ledger>, event: Event) {

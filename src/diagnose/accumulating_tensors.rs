@@ -2,6 +2,7 @@
 
 use super::case::Case;
 use super::pile::Pile;
+use super::terms;
 use super::trend::Kind;
 use crate::report::Finding;
 use crate::stack::Role;
@@ -14,6 +15,14 @@ pub fn find(case: &Case) -> Option<Finding> {
         false => format!("{} tensors from {steps} steps are still on the device and hold {bytes}", pile.blames.len()),
     };
     let stack = &pile.lead.track.stack;
+    if let Some(terms) = terms::of(pile.lead.pieces.first().and_then(|piece| piece.framework)) {
+        let fix = match stack.role {
+            _ if pile.lead.is_swelling => terms.join,
+            Role::Weights | Role::Optimiser => terms.rebuild,
+            _ => terms.keep,
+        };
+        return Some(pile.finding("accumulating-tensors", what, fix.into(), false));
+    }
     let fix = match stack.role {
         _ if stack.passes_through("/transformers/trainer_pt_utils.py") => {
             "Trainer gathers every prediction on the device. Give it preprocess_logits_for_metrics to reduce each batch's \
@@ -25,7 +34,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         Role::Weights => "Each of these is a model's weights. Reuse one model, or keep the copies on the host.",
         Role::Optimiser => "This is an optimiser's state. Drop optimisers that are done with, or shorten its history.",
         Role::Backward => "These are gradients. Keep x.grad.cpu() or a number such as x.grad.norm().item() instead.",
-        Role::Model | Role::Job => {
+        Role::Tree | Role::Model | Role::Job => {
             "Keep x.detach().cpu() or a number (x.item()) instead, or only the last few. A slice keeps its whole tensor."
         }
     };

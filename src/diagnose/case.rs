@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::Evidence;
 use super::split::Parts;
 use super::trend::{self, Kind, Piece, Trend};
+use crate::framework::Framework;
 use crate::holder::{Heap, Hold};
 use crate::ledger::{DeviceSnapshot, PoolKind};
 use crate::report::{Device, Failure, Finding, Frame, MemoryKind, Pool, Report, StackId};
@@ -29,6 +30,14 @@ pub struct Case<'a> {
     is_unwound: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Cap {
+    pub limit: u64,
+    pub reserved: u64,
+    /// The limit that the framework gives itself on an empty device, or a little less.
+    pub usual: u64,
+}
+
 /// Bytes that are blamed on a chunk, and the stack that made it.
 #[derive(Clone, Copy)]
 pub struct Blame {
@@ -38,9 +47,11 @@ pub struct Blame {
 }
 
 impl<'a> Case<'a> {
-    /// `None` where the report is not about a device's memory.
+    /// `None` where the report is not about a device's memory, or cannot see into it.
     pub fn new(report: &'a Report, evidence: &'a Evidence, heap: Option<&'a Heap>, is_unwound: bool) -> Option<Self> {
-        if report.request.as_ref().is_some_and(|request| request.memory != MemoryKind::Device) {
+        if report.request.as_ref().is_some_and(|request| request.memory != MemoryKind::Device)
+            || evidence.failure.as_ref().is_some_and(|failure| failure.is_opaque)
+        {
             return None;
         }
         let device = report.devices.iter().find(|device| Some(device.index) == evidence.index)?;
@@ -82,8 +93,41 @@ impl<'a> Case<'a> {
         self.failure.and_then(|failure| failure.bytes).unwrap_or(0)
     }
 
-    pub fn free(&self) -> u64 {
+    pub fn device_free(&self) -> u64 {
         self.device.ledger.free_bytes.unwrap_or(0)
+    }
+
+    /// What the main pool could still get from the device.
+    pub fn free(&self) -> u64 {
+        self.cap().map_or(self.device_free(), |cap| self.device_free().min(cap.limit.saturating_sub(cap.reserved)))
+    }
+
+    /// The one that failed, or else the fullest.
+    fn main_pool(&self) -> Option<PoolKind> {
+        let fullest = || self.snapshot.pools.iter().max_by_key(|(_, pool)| pool.stats.in_use).map(|(&kind, _)| kind);
+        self.failure.map(|failure| failure.pool).or_else(fullest)
+    }
+
+    /// The one whose request failed.
+    pub fn framework(&self) -> Option<Framework> {
+        let failure = self.failure?;
+        failure.pool.framework().or_else(|| failure.origin.stack.framework())
+    }
+
+    /// Of the main pool, where its limit is known.
+    pub fn cap(&self) -> Option<Cap> {
+        let kind = self.main_pool()?;
+        let (pool, total) = (self.snapshot.pools.get(&kind)?, self.device.total_bytes?);
+        let usual = total.saturating_sub(kind.framework()?.usual_reserve(total));
+        Some(Cap { limit: pool.limit?, reserved: pool.reserved, usual })
+    }
+
+    /// How much more the main pool would have had, if others had not held these bytes.
+    pub fn gain(&self, bytes: u64) -> u64 {
+        let Some(cap) = self.cap() else { return bytes };
+        // TensorFlow works its limit out from what is free at the start, and JAX from the total.
+        let most = if self.framework() == Some(Framework::TensorFlow) { cap.limit.max(cap.usual) } else { cap.limit };
+        bytes.min(most.saturating_sub(cap.reserved + self.free()))
     }
 
     /// What this process has, and what it could still get from the device.
@@ -104,10 +148,14 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// The pool gave up without asking the driver, which had room.
+    /// The pool gave up without asking the driver, which had room. The share that a framework leaves alone by default
+    /// is not room: the job is simply too large.
     pub fn is_capped(&self) -> bool {
-        let free = self.device.ledger.free_bytes;
-        self.failure.is_some_and(|failure| failure.is_unasked && free.is_some_and(|free| free >= self.wanted()))
+        let (Some(failure), Some(free)) = (self.failure, self.device.ledger.free_bytes) else { return false };
+        let Some(cap) = self.cap() else { return failure.is_unasked && free >= self.wanted() };
+        let reserve = self.device.total_bytes.unwrap_or(0) - cap.usual;
+        let spare = (free - self.free()).saturating_sub(reserve);
+        spare >= self.noticeable() && self.need() <= self.room() + spare
     }
 
     /// Less than this is the slack that every job has, and no cause.
@@ -135,8 +183,10 @@ impl<'a> Case<'a> {
         self.device.pools.iter().find(|pool| pool.name == *name)
     }
 
+    /// Whether PyTorch has a pool here, and the request was no other framework's.
     pub fn uses_pytorch(&self) -> bool {
-        self.snapshot.pools.keys().any(|kind| matches!(kind, PoolKind::PyTorch | PoolKind::PyTorchAsync))
+        self.framework().is_none_or(|framework| framework == Framework::PyTorch)
+            && self.snapshot.pools.keys().any(|kind| kind.framework() == Some(Framework::PyTorch))
     }
 
     /// The name of the variable with the allocator's settings, and its value.
@@ -146,7 +196,7 @@ impl<'a> Case<'a> {
 
     /// How to turn them on. `None` where they are on, however that was done, or the allocator has no such thing.
     pub fn expandable_segments(&self) -> Option<String> {
-        self.snapshot.pools.get(&PoolKind::PyTorch).filter(|pool| !pool.is_mapped)?;
+        self.snapshot.pools.get(&PoolKind::PyTorch).filter(|pool| !pool.is_mapped && self.uses_pytorch())?;
         let (variable, settings) = self.allocator_settings();
         let is_set = settings.replace(' ', "").contains("expandable_segments:True");
         (!is_set).then(|| format!("expandable_segments:True in {variable}"))
@@ -174,11 +224,12 @@ impl<'a> Case<'a> {
 
     /// A finding that points at the failed request.
     pub fn at_request(&self, cause: &str, bytes: u64, evidence: String, fix: String) -> Finding {
-        let location = self.report.request.as_ref().and_then(|request| request.location.clone());
+        let request = self.report.request.as_ref();
         Finding {
             cause: cause.into(),
             confidence: CERTAIN.into(),
-            location,
+            location: request.and_then(|request| request.location.clone()),
+            op: request.and_then(|request| self.report.stacks[request.stack].op.clone()),
             bytes,
             evidence,
             fix,
@@ -189,11 +240,24 @@ impl<'a> Case<'a> {
     /// A finding that points at the line with most of the blame, and at what holds the chunks.
     pub fn blaming(&self, cause: &str, blames: &[Blame], evidence: String, fix: String) -> Finding {
         let chunks: Vec<(u64, u64)> = blames.iter().map(|blame| (blame.address, blame.bytes)).collect();
+        let location = self.heaviest_line(blames);
         Finding {
-            location: self.heaviest_line(blames).cloned(),
+            location: location.cloned(),
+            op: self.heaviest_op(blames, location).cloned(),
             holder: self.heap.and_then(|heap| heap.holder(&chunks)),
             ..self.at_request(cause, total(blames), evidence, fix)
         }
+    }
+
+    fn heaviest_op(&self, blames: &[Blame], line: Option<&Frame>) -> Option<&'a String> {
+        let mut ops = BTreeMap::new();
+        for blame in blames {
+            let stack = &self.report.stacks[blame.stack];
+            if stack.location.map(|frame| &self.report.frames[frame]) == line {
+                *ops.entry(stack.op.as_ref()).or_insert(0) += blame.bytes;
+            }
+        }
+        ops.into_iter().max_by_key(|&(_, bytes)| bytes)?.0
     }
 
     fn heaviest_line(&self, blames: &[Blame]) -> Option<&'a Frame> {

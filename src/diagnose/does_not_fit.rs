@@ -2,6 +2,8 @@
 
 use super::case::Case;
 use super::split::{self, Part};
+use super::terms;
+use crate::framework::Framework;
 use crate::report::{Finding, Split};
 use crate::units::Bytes;
 
@@ -30,10 +32,23 @@ pub fn find(case: &Case) -> Option<Finding> {
             let besides = setting.map(|setting| format!(" {setting} would win back up to {} in gaps.", Bytes(idle)));
             advice(case, split) + &besides.unwrap_or_default()
         }
-        None => "Shrink the largest sites below, free each buffer as soon as it is done with, or use a larger device."
-            .into(),
+        None => elsewhere(case),
     };
     Some(Finding { split, missing_bytes: missing, ..case.at_request("does-not-fit", in_use, evidence, fix) })
+}
+
+/// For a job that is not PyTorch's.
+fn elsewhere(case: &Case) -> String {
+    let Some(terms) = terms::of(case.framework()) else {
+        return "Shrink the largest sites below, free each buffer as soon as it is done with, or use a larger device."
+            .into();
+    };
+    // JAX leaves a quarter of the device alone, of which its libraries need little.
+    let unused = (case.device_free() - case.free()).saturating_sub(case.noticeable());
+    match case.framework() == Some(Framework::Jax) && unused >= case.noticeable() {
+        true => format!("{} A higher {} would give it up to {} more.", terms.shrink, terms.cap, Bytes(unused)),
+        false => terms.shrink.into(),
+    }
 }
 
 /// Goes by the largest part, and leaves out what the job does already.

@@ -1,6 +1,7 @@
 //! The pool that failed has free bytes that cover the request, but no hole that it can use.
 
 use super::case::{Blame, Case, LIKELY};
+use super::terms;
 use crate::render::counted;
 use crate::report::{Chunk, Finding, Pool};
 use crate::units::Bytes;
@@ -25,23 +26,27 @@ pub fn find(case: &Case) -> Option<Finding> {
         );
         let mut fix =
             "Allocate on the stream that will use the memory, and free all that a stream or a graph has made \
-                       when it is done. After record_stream(), synchronise before a large request."
+                       when it is done."
                 .to_owned();
+        if case.uses_pytorch() {
+            fix += " After record_stream(), synchronise before a large request.";
+        }
         if settings.contains("max_split_size_mb") {
             fix += &format!(" max_split_size_mb in {variable} also keeps large holes from being split.");
         }
         Finding { confidence: LIKELY.into(), ..case.blaming("fragmentation", &pinners(pool), evidence, fix) }
     } else {
         let holes = counted(pool.chunks.iter().filter(|chunk| chunk.origin.is_none()).count() as u64, "hole");
+        let harm = if pool.limit_bytes.is_some() { "them from joining" } else { "their regions from being given back" };
         let evidence = format!(
-            "{free}, but in {holes}, the largest of {}, and {} was wanted. Tensors beside the holes keep their regions \
-             from being given back.",
+            "{free}, but in {holes}, the largest of {}, and {} was wanted. Tensors beside the holes keep {harm}.",
             Bytes(largest),
             Bytes(wanted),
         );
         let in_code = "tensors that live long before the large temporary ones, or keep them on the host.";
-        let fix = match case.expandable_segments() {
-            Some(setting) => format!("Set {setting}. Or make {in_code}"),
+        let setting = case.expandable_segments().map(|setting| format!("Set {setting}."));
+        let fix = match setting.as_deref().or(terms::of(case.framework()).map(|terms| terms.defragment)) {
+            Some(setting) => format!("{setting} Or make {in_code}"),
             None => format!("Make {in_code}"),
         };
         case.blaming("fragmentation", &pinners(pool), evidence, fix)

@@ -15,6 +15,7 @@ mod pool_limit;
 mod retained_graph;
 mod split;
 mod starved_by_pool;
+mod terms;
 #[cfg(test)]
 mod tests;
 mod trend;

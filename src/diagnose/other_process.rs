@@ -23,6 +23,7 @@ pub fn culprits<'a>(case: &Case<'a>, test: fn(&OtherProcess) -> bool) -> Option<
 }
 
 fn makes_the_difference(case: &Case, bytes: u64) -> bool {
+    let bytes = case.gain(bytes);
     case.failure.is_some()
         && !case.is_capped()
         && bytes >= case.noticeable().min(1 << 30).max(case.shortfall())

@@ -2,6 +2,8 @@
 
 use super::case::Case;
 use super::split::Part;
+use super::terms;
+use crate::framework::Framework;
 use crate::report::Finding;
 use crate::shape::{self, Shape};
 use crate::units::Bytes;
@@ -25,8 +27,9 @@ pub fn find(case: &Case) -> Option<Finding> {
     }
     let sizes: Option<Vec<u64>> = failure.shape.map(|shape| shape.sizes().collect());
     let what = shape::describe(failure.shape.map(|shape| shape.dtype()), sizes.as_deref());
+    let scope = scope(case).map_or(String::new(), |scope| format!(" in {scope}"));
     let mut evidence = match &what {
-        Some(what) => format!("One tensor, {what}, needs {}", Bytes(wanted)),
+        Some(what) => format!("One tensor{scope}, {what}, needs {}", Bytes(wanted)),
         None => format!("One request needs {}", Bytes(wanted)),
     };
     evidence += &match alike.len() {
@@ -42,9 +45,24 @@ pub fn find(case: &Case) -> Option<Finding> {
                                       factorise that layer, or shard it over several devices."
             .into(),
         Some((shape, sizes)) => advice(case, shape, &sizes, bytes),
-        None => format!("Check how its size is worked out, or do this work in {} or more pieces.", pieces(case, bytes)),
+        None => {
+            let plain = "Check how its size is worked out, or do this work";
+            let divide = terms::of(case.framework()).map_or(plain, |terms| terms.divide);
+            format!("{divide} in {} or more pieces.", pieces(case, bytes))
+        }
     };
     Some(case.at_request("oversized-request", bytes, evidence, fix))
+}
+
+/// The layer of a TensorFlow op: `model/logits` for `gradient_tape/model/logits/Tensordot/MatMul`. Keras names layers in
+/// lower case, and TensorFlow's own compound ops have capitals.
+fn scope<'a>(case: &Case<'a>) -> Option<&'a str> {
+    let op = case.failure?.origin.stack.op.as_deref().filter(|_| case.framework() == Some(Framework::TensorFlow))?;
+    let mut scope = op.trim_start_matches("gradient_tape/").rsplit_once('/')?.0;
+    while let Some((outer, _)) = scope.rsplit_once('/').filter(|(_, last)| last.starts_with(char::is_uppercase)) {
+        scope = outer;
+    }
+    Some(scope)
 }
 
 /// How many parts the tensors must be cut into, to fit beside everything else.
@@ -55,14 +73,23 @@ fn pieces(case: &Case, bytes: u64) -> u64 {
 
 fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {
     let largest = sizes.iter().copied().max().unwrap_or(1);
+    let (attention, half) = match case.uses_pytorch() {
+        true => ("scaled_dot_product_attention", "bfloat16"),
+        false => ("keras.ops.dot_product_attention", "The mixed_bfloat16 policy"),
+    };
+    let is_in_keras = case.failure.is_some_and(|failure| failure.origin.stack.passes_through("keras/"));
     let mut fix = match sizes {
         [_] | [] => "Check how this length is worked out".into(),
-        [.., a, b] if a == b && *a == largest => format!(
-            "It grows with the square of {largest}: shorten that, use scaled_dot_product_attention if this is attention"
-        ),
+        [.., a, b] if a == b && *a == largest => {
+            format!("It grows with the square of {largest}: shorten that, use {attention} if this is attention")
+        }
         _ if sizes.iter().filter(|&&size| size == largest).count() > 1 => {
             format!("It has {largest} twice: check that the broadcast is meant")
         }
+        [first, .., last] if is_in_keras && *first > 1 && *last == largest => format!(
+            "Shrink the layer's width of {largest} (for a vocabulary: fewer words, or a sampled softmax), or lower \
+             batch_size, which the {first} grows with"
+        ),
         [first, ..] if *first > 1 && *first != largest => {
             format!("Shrink its dimension of {largest}, or the first ({first}) if that is the batch")
         }
@@ -71,7 +98,7 @@ fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {
     fix += &format!(", or compute it in {} or more slices and reduce each before the next.", pieces(case, bytes));
     match shape.dtype() {
         "float64" => fix + " float32 would halve it.",
-        "float32" if !case.parts.has_half_precision => fix + " bfloat16 would halve it.",
+        "float32" if !case.parts.has_half_precision => format!("{fix} {half} would halve it."),
         _ => fix,
     }
 }

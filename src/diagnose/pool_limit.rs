@@ -1,6 +1,8 @@
 //! The device has room, but the pool's own cap does not.
 
 use super::case::Case;
+use super::terms;
+use crate::framework::Framework;
 use crate::report::Finding;
 use crate::units::Bytes;
 
@@ -10,14 +12,21 @@ pub fn find(case: &Case) -> Option<Finding> {
         "The {} pool refused the request at {} in use, without asking the driver. The device still has {} free.",
         pool.name,
         Bytes(pool.in_use_bytes),
-        Bytes(case.free()),
+        Bytes(case.device_free()),
     );
     let (variable, settings) = case.allocator_settings();
-    let setting = match settings.contains("per_process_memory_fraction") {
-        true => format!("per_process_memory_fraction in {variable}"),
-        false => "torch.cuda.set_per_process_memory_fraction()".into(),
+    let setting = match terms::of(case.framework()) {
+        Some(terms) => terms.cap.into(),
+        None if settings.contains("per_process_memory_fraction") => {
+            format!("per_process_memory_fraction in {variable}")
+        }
+        None => "torch.cuda.set_per_process_memory_fraction()".into(),
     };
-    let least = (100 * case.need()).div_ceil(case.device.total_bytes?).min(100) as f64 / 100.0;
-    let fix = format!("Raise or remove {setting}. To get past this point it must be at least {least:.2}.");
-    Some(case.at_request("pool-limit", case.free(), evidence, fix))
+    let need = if case.uses_pytorch() { case.need() } else { pool.in_use_bytes.saturating_add(case.wanted()) };
+    let least = match case.framework() {
+        Some(Framework::TensorFlow | Framework::CuPy) => Bytes(need).to_string(),
+        _ => format!("{:.2}", (100 * need).div_ceil(case.device.total_bytes?).min(100) as f64 / 100.0),
+    };
+    let fix = format!("Raise or remove {setting}. To get past this point it must be at least {least}.");
+    Some(case.at_request("pool-limit", case.device_free(), evidence, fix))
 }

@@ -92,7 +92,7 @@ fn by_stack(stack: &Stack, shape: Option<Shape>) -> Part {
         // cuBLAS and cuDNN get theirs straight from the allocator, as no tensor.
         _ if shape.is_none() && !stack.python.is_empty() => Part::Workspace,
         Role::Model | Role::Backward => Part::Activations,
-        Role::Job => Part::Other,
+        Role::Tree | Role::Job => Part::Other,
     }
 }
 

@@ -3,7 +3,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ledger::{Climb, DeviceSnapshot, Mark, Origin, PoolKind, Time, Track, TrackId};
+use crate::framework::Framework;
+use crate::ledger::{Climb, DeviceSnapshot, Mark, Origin, Time, Track, TrackId};
 use crate::report::StepKind;
 use crate::stack::Role;
 
@@ -36,7 +37,7 @@ pub struct Piece {
     made: Time,
     /// A weight that this forward pass or the last one has used.
     is_in_use: bool,
-    is_native: bool,
+    pub framework: Option<Framework>,
 }
 
 pub struct Trend<'a> {
@@ -73,19 +74,20 @@ pub fn find(device: &DeviceSnapshot) -> Vec<Trend<'_>> {
     for (&pool, snapshot) in &device.pools {
         for &(address, ref chunk) in &snapshot.chunks {
             let (bytes, tensor_bytes, is_weight) = (chunk.bytes, chunk.tensor_bytes(), chunk.is_weight);
-            let (is_in_use, is_native) = (chunk.was_just_used(&device.clock), pool == PoolKind::Async);
-            add(&chunk.origin, Piece { address, bytes, tensor_bytes, is_in_use, is_native, ..Piece::default() });
+            let is_in_use = chunk.was_just_used(&device.clock);
+            let framework = pool.framework().or_else(|| chunk.origin.stack.framework());
+            add(&chunk.origin, Piece { address, bytes, tensor_bytes, is_in_use, framework, ..Piece::default() });
             if is_weight {
                 *weights.0.entry(tensor_bytes).or_default() += 1;
             }
         }
     }
     for (address, region) in &device.unpooled {
-        // With its cache off, PyTorch takes a region for each tensor.
-        let is_native = !region.origin.stack.owner().is_some_and(|owner| owner.is_pytorchs_allocator());
+        // With its cache off, a framework takes a region for each tensor.
+        let framework = region.origin.stack.framework();
         add(
             &region.origin,
-            Piece { address: address.unwrap_or(0), bytes: region.bytes, is_native, ..Piece::default() },
+            Piece { address: address.unwrap_or(0), bytes: region.bytes, framework, ..Piece::default() },
         );
     }
     let judge = |(id, track)| judge(device, track, pieces.remove(&id)?, &weights);
@@ -175,7 +177,7 @@ fn judge<'a>(
     let kind = match !is_swelling && is_mostly(&pieces, |piece| device.pinned.contains_key(&piece.address)) {
         true => kind_of_graphs(device, track, &pieces)?,
         false if !is_rising => return None,
-        false if is_mostly(&pieces, |piece| piece.is_native) => Kind::Regions,
+        false if is_mostly(&pieces, |piece| piece.framework.is_none()) => Kind::Regions,
         false => Kind::Tensors,
     };
     let is_by_backward = kind != Kind::UnusedGraphs && spans_backward_passes(&track.climb);

@@ -53,6 +53,7 @@ impl Stats {
 #[derive(Default)]
 pub struct Pool {
     pub stats: Stats,
+    pub limit: Option<u64>,
     /// By address. Empty for `Unpooled`, whose chunks are the regions themselves.
     pub chunks: FxHashMap<u64, Chunk>,
 }
@@ -78,6 +79,14 @@ pub struct DeviceBooks {
 impl DeviceBooks {
     pub fn new(thresholds: Thresholds) -> Self {
         DeviceBooks { thresholds, ..Self::default() }
+    }
+
+    /// A pool that has the device to itself can use no more than its limit, so the thresholds become shares of that.
+    pub fn rescale(&mut self, thresholds: Thresholds) {
+        if self.pools.iter().all(|(&kind, pool)| kind == PoolKind::Unpooled || pool.stats.allocations == 0) {
+            let watermark = self.thresholds.watermark.and(thresholds.watermark);
+            self.thresholds = Thresholds { watermark, ..thresholds };
+        }
     }
 
     pub fn pool(&mut self, kind: PoolKind) -> &mut Pool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Clock, TrackId};
 use crate::chunk_map::Span;
+use crate::framework::Framework;
 use crate::shape::Shape;
 use crate::stack::{Role, Stack};
 
@@ -42,6 +43,8 @@ pub enum Memory {
     /// Moves between host and devices unseen, so it is charged to neither.
     Managed,
     Pinned,
+    /// Plain host memory, which is seen only where a BFC pool holds it.
+    Pageable,
 }
 
 /// How the job names a region when it frees it.
@@ -58,6 +61,10 @@ pub enum PoolKind {
     PyTorch,
     /// PyTorch with `backend:cudaMallocAsync`.
     PyTorchAsync,
+    /// Another framework's cache. The number tells its allocators in one memory apart.
+    Caching(Framework, u8),
+    /// Another framework on the async calls.
+    AsyncOf(Framework),
     /// Every other user of the async calls.
     Async,
     /// Regions that no pool owns, each one chunk.
@@ -67,7 +74,15 @@ pub enum PoolKind {
 impl PoolKind {
     /// Whether the driver keeps the pool's regions to itself.
     pub fn is_async(self) -> bool {
-        matches!(self, PoolKind::PyTorchAsync | PoolKind::Async)
+        matches!(self, PoolKind::PyTorchAsync | PoolKind::AsyncOf(_) | PoolKind::Async)
+    }
+
+    pub fn framework(self) -> Option<Framework> {
+        match self {
+            PoolKind::PyTorch | PoolKind::PyTorchAsync => Some(Framework::PyTorch),
+            PoolKind::Caching(framework, _) | PoolKind::AsyncOf(framework) => Some(framework),
+            PoolKind::Async | PoolKind::Unpooled => None,
+        }
     }
 }
 
@@ -77,6 +92,8 @@ pub struct Origin {
     pub stack: Arc<Stack>,
     pub time: Time,
     pub thread: u32,
+    /// Numbers the job's calls of TensorFlow and JAX, one of which may make many tensors. 0 outside them.
+    pub call: u32,
     /// Set by the ledger, for memory that counts as in use on a device.
     pub track: Option<TrackId>,
 }
@@ -85,7 +102,7 @@ pub struct Origin {
 pub struct Region {
     pub memory: Memory,
     pub bytes: u64,
-    /// Less than `bytes` where rows are padded.
+    /// Less than `bytes` where rows are padded, or where a pool uses less than the driver rounded up to.
     pub requested: u64,
     /// The context whose end frees it.
     pub context: Option<Context>,
@@ -99,6 +116,8 @@ pub struct Chunk {
     pub bytes: u64,
     pub origin: Origin,
     pub shape: Option<Shape>,
+    /// How much less than `bytes` was asked for, where the pool tells.
+    pub padding: Option<u32>,
     /// It was made as a model was built, moved or loaded, or it is a leaf that requires a gradient.
     pub is_weight: bool,
     /// For a weight, the forward pass that last used it, counted by backward calls.
@@ -107,7 +126,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(bytes: u64, origin: Origin, shape: Option<Shape>) -> Chunk {
-        Chunk { bytes, is_weight: origin.stack.role == Role::Weights, origin, shape, last_pass: 0 }
+        Chunk { bytes, is_weight: origin.stack.role == Role::Weights, origin, shape, padding: None, last_pass: 0 }
     }
 
     /// Without the allocator's rounding, where the shape is known.
@@ -147,13 +166,32 @@ pub enum Event {
         device: Device,
         address: u64,
     },
+    OffDeviceChunkTaken {
+        pool: PoolKind,
+        memory: Memory,
+        address: u64,
+        chunk: Chunk,
+    },
+    OffDeviceChunkReturned {
+        pool: PoolKind,
+        memory: Memory,
+        address: u64,
+    },
+    /// The pool that has just taken the region at this address uses only so much of it.
+    RegionUsed(Span),
+    /// The pool will never take more than this.
+    PoolLimited {
+        pool: PoolKind,
+        memory: Memory,
+        limit: u64,
+    },
     /// A driver call failed on behalf of this pool.
     Refused {
         pool: PoolKind,
         device: Device,
     },
-    /// The pool has given up on a request, perhaps before it had any memory.
-    PoolFailed {
+    /// The pool belongs in reports, though it may have no chunk: it has given up on a request, or has preallocated.
+    PoolSeen {
         pool: PoolKind,
         device: Device,
     },

@@ -3,6 +3,7 @@
 mod books;
 mod event;
 mod graph;
+mod off_device;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -20,6 +21,7 @@ pub use books::{Alarm, Due, Stats, Thresholds};
 pub use event::*;
 use graph::Graph;
 pub use graph::Pinned;
+use off_device::OffDevice;
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use tracks::{Climb, Clock, Mark, Track, TrackId};
 use vmm::Vmm;
@@ -28,6 +30,7 @@ use vmm::Vmm;
 pub struct Ledger {
     regions: BTreeMap<Key, Region>,
     devices: BTreeMap<Device, DeviceBooks>,
+    off_device: OffDevice,
     vmm: Vmm,
     graph: Graph,
     context_devices: FxHashMap<Context, Device>,
@@ -45,6 +48,19 @@ impl Ledger {
     /// It has no effect once the device is known.
     pub fn open(&mut self, device: Device, thresholds: Thresholds) {
         self.devices.entry(device).or_insert_with(|| DeviceBooks::new(thresholds));
+    }
+
+    /// Gives the thresholds for a pool with a limit, before its first chunk.
+    pub fn rescale(&mut self, device: Device, thresholds: Thresholds) {
+        self.books(device).rescale(thresholds);
+    }
+
+    pub fn in_use(&self, memory: Memory, kind: PoolKind) -> u64 {
+        let pool = match memory {
+            Memory::Device(device) => self.devices.get(&device).and_then(|books| books.pools.get(&kind)),
+            _ => self.off_device.0.get(&(memory, kind)),
+        };
+        pool.map_or(0, |pool| pool.stats.in_use)
     }
 
     /// Answers `Alarm::Piles` with the bytes of growth that were reported, if any.
@@ -73,8 +89,22 @@ impl Ledger {
                     books.return_chunk(pool, address, |_| true);
                 }
             }
+            Event::OffDeviceChunkTaken { pool, memory, address, chunk } => {
+                self.off_device.take_chunk(memory, pool, address, chunk);
+            }
+            Event::OffDeviceChunkReturned { pool, memory, address } => {
+                self.off_device.return_chunk(memory, pool, address);
+            }
+            Event::RegionUsed(Span { start, bytes }) => {
+                let key = self.vmm.physical_at(start).unwrap_or(Key::Address(start));
+                self.regions.entry(key).and_modify(|region| region.requested = bytes.min(region.bytes));
+            }
+            Event::PoolLimited { pool, memory, limit } => match memory {
+                Memory::Device(device) => self.books(device).pool(pool).limit = Some(limit),
+                _ => self.off_device.pool(memory, pool).limit = Some(limit),
+            },
             Event::Refused { pool, device } => self.books(device).pool(pool).stats.refusals += 1,
-            Event::PoolFailed { pool, device } => _ = self.books(device).pool(pool),
+            Event::PoolSeen { pool, device } => _ = self.books(device).pool(pool),
             Event::DriverPoolUsed { device, pool } => _ = self.books(device).driver_pools.insert(pool),
             Event::DriverPoolDestroyed(pool) => {
                 self.devices.values_mut().for_each(|books| _ = books.driver_pools.remove(&pool));
@@ -152,7 +182,9 @@ impl Ledger {
         }
         if let Key::Address(address) = key {
             for books in self.devices.values_mut() {
-                for pool in [PoolKind::PyTorchAsync, PoolKind::Async] {
+                let owner =
+                    books.pools.iter().find(|(kind, pool)| kind.is_async() && pool.chunks.contains_key(&address));
+                if let Some((&pool, _)) = owner {
                     books.return_chunk(pool, address, |chunk| chunk.origin.time <= began);
                 }
             }

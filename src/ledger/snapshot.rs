@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use super::books::Pool;
 use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
 use super::{Track, TrackId};
 use crate::chunk_map::Span;
@@ -11,8 +12,10 @@ use crate::chunk_map::Span;
 #[derive(Debug, Default)]
 pub struct Snapshot {
     pub devices: BTreeMap<Device, DeviceSnapshot>,
-    /// Pinned and managed regions, each with its address if it has one.
+    /// The regions that are on no device, each with its address if it has one.
     pub off_device: Vec<(Option<u64>, Region)>,
+    /// The pools that have put chunks in those.
+    pub off_device_pools: BTreeMap<(Memory, PoolKind), PoolSnapshot>,
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +50,7 @@ impl DeviceSnapshot {
 #[derive(Debug, Default)]
 pub struct PoolSnapshot {
     pub stats: Stats,
+    pub limit: Option<u64>,
     /// What the pool's regions add up to.
     pub reserved: u64,
     /// It maps its regions page by page, as PyTorch does with expandable segments.
@@ -55,6 +59,13 @@ pub struct PoolSnapshot {
     pub regions: Vec<(Span, Origin)>,
     /// By address, in no order.
     pub chunks: Vec<(u64, Chunk)>,
+}
+
+impl PoolSnapshot {
+    fn of(pool: &Pool) -> PoolSnapshot {
+        let chunks = pool.chunks.iter().map(|(&address, chunk)| (address, chunk.clone())).collect();
+        PoolSnapshot { stats: pool.stats, limit: pool.limit, chunks, ..PoolSnapshot::default() }
+    }
 }
 
 impl Snapshot {
@@ -82,13 +93,11 @@ impl Ledger {
                     copy.pins.push((pinned.node, address));
                 }
             }
+            copy.pools = books.pools.iter().map(|(&kind, pool)| (kind, PoolSnapshot::of(pool))).collect();
             snapshot.devices.insert(device, copy);
-            for (&kind, pool) in &books.pools {
-                let copy = snapshot.pool(device, kind);
-                copy.stats = pool.stats;
-                copy.chunks = pool.chunks.iter().map(|(&address, chunk)| (address, chunk.clone())).collect();
-            }
         }
+        let in_use = self.off_device.0.iter().filter(|(_, pool)| pool.stats.allocations > 0);
+        snapshot.off_device_pools = in_use.map(|(&key, pool)| (key, PoolSnapshot::of(pool))).collect();
         let mapped_at = self.copy_mappings(&mut snapshot);
         for (&key, region) in &self.regions {
             let address = match key {
@@ -97,6 +106,12 @@ impl Ledger {
                 Key::Physical(id) => mapped_at.get(&id).copied(),
             };
             let Memory::Device(device) = region.memory else {
+                if let Some((pool, start)) =
+                    snapshot.off_device_pools.get_mut(&(region.memory, region.pool)).zip(address)
+                {
+                    pool.reserved += region.requested;
+                    pool.regions.push((Span { start, bytes: region.requested }, region.origin.clone()));
+                }
                 snapshot.off_device.push((address, region.clone()));
                 continue;
             };
@@ -109,9 +124,9 @@ impl Ledger {
                 continue;
             }
             let pool = snapshot.pool(device, region.pool);
-            pool.reserved += region.bytes;
+            pool.reserved += region.requested;
             if let Key::Address(start) = key {
-                pool.regions.push((Span { start, bytes: region.bytes }, region.origin.clone()));
+                pool.regions.push((Span { start, bytes: region.requested }, region.origin.clone()));
             }
         }
         snapshot
@@ -136,6 +151,7 @@ impl Ledger {
             {
                 let PoolSnapshot { regions, is_mapped, .. } = snapshot.pool(device, region.pool);
                 *is_mapped = true;
+                let span = Span { bytes: span.bytes.min(region.requested), ..span };
                 match regions.last_mut() {
                     Some((last, _)) if last.end() == span.start && !self.vmm.starts_reservation(span.start) => {
                         last.bytes += span.bytes;

@@ -4,7 +4,7 @@ use super::*;
 use crate::stack::tests::python;
 
 pub fn origin(time: u64) -> Origin {
-    Origin { stack: python(&[("/job/train.py", "main", 7)]), time: Time(time), thread: 1, track: None }
+    Origin { stack: python(&[("/job/train.py", "main", 7)]), time: Time(time), thread: 1, call: 0, track: None }
 }
 
 pub fn region(memory: Memory, bytes: u64, pool: PoolKind, time: u64) -> Region {

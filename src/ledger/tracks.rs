@@ -30,7 +30,7 @@ pub struct Clock {
     /// Layers and weights reached for the first time since the last backward call. While this runs, a loop is going
     /// deeper into a model, and not round it.
     pub new_layers: u64,
-    /// Backward calls, and visits to a layer that has run before.
+    /// Backward calls, and visits to a layer or a compiled function that has run before.
     pub work: u64,
 }
 
@@ -95,6 +95,7 @@ pub struct Track {
     visits: u64,
     latest: Clock,
     latest_bytes: u64,
+    latest_call: u32,
     /// Allocations in a row with none on another track.
     run: u32,
     /// They all had one size, and nothing was freed between them.
@@ -115,6 +116,7 @@ impl Track {
             visits: 0,
             latest: Clock::default(),
             latest_bytes: 0,
+            latest_call: 0,
             run: 0,
             is_run_even: true,
         }
@@ -126,10 +128,14 @@ impl Track {
     }
 
     /// A loop of one op cannot be told from one op that makes many tensors, except by how long and how evenly it runs.
-    fn is_visited(&self, now: &Clock) -> bool {
+    fn is_visited(&self, now: &Clock, call: u32) -> bool {
         match self.stack.role {
+            _ if call != 0 && call == self.latest_call => false,
             // These loop over parameters.
-            Role::Weights | Role::Optimiser | Role::Backward => self.visits == 0 || now.work > self.latest.work,
+            Role::Weights | Role::Optimiser | Role::Backward | Role::Tree => {
+                self.visits == 0 || now.work > self.latest.work
+            }
+            Role::Model | Role::Job if call != 0 => true,
             Role::Model | Role::Job => {
                 self.run == 0
                     || self.stack.python.is_empty()
@@ -167,10 +173,12 @@ impl Tracks {
         let is_even = bytes == track.latest_bytes && clock.frees == track.latest.frees;
         track.is_run_even = track.run <= 1 || (track.is_run_even && is_even);
         clock.allocations += 1;
-        if track.is_visited(clock) {
+        if track.is_visited(clock, origin.call) {
             if track.stack.role == Role::Model {
                 clock.work += u64::from(track.visits > 0);
                 clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
+            } else if origin.call != 0 && track.stack.role == Role::Job && track.stack.calls_own_function {
+                clock.work += u64::from(track.visits > 0);
             }
             track.visits += 1;
             if track.live_bytes > track.climb.last.bytes {
@@ -189,7 +197,7 @@ impl Tracks {
         }
         track.records += u64::from(bytes > track.largest);
         track.largest = track.largest.max(bytes);
-        (track.latest, track.latest_bytes) = (*clock, bytes);
+        (track.latest, track.latest_bytes, track.latest_call) = (*clock, bytes, origin.call);
         track.live_bytes += bytes;
         track.live_count += 1;
         id

@@ -31,7 +31,7 @@ struct Entry {
 struct Oom {
     failure: Failure,
     is_first: bool,
-    /// PyTorch raises it as an exception, which the job may well catch.
+    /// A framework raises it as an exception, which the job may well catch.
     is_raised: bool,
     names_a_leak: bool,
     count: u64,
@@ -118,7 +118,7 @@ impl Publisher {
     }
 
     /// The walk has not come, and what there is to say must be said without it.
-    fn stop_waiting(&mut self) -> String {
+    pub fn stop_waiting(&mut self) -> String {
         self.waiting.take().map_or(String::new(), |waiting| self.amend(waiting, None))
     }
 

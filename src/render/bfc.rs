@@ -4,19 +4,19 @@ use std::collections::BTreeMap;
 
 use super::put;
 use super::words::{NOT_OBSERVED, observed, place_and_op};
-use crate::report::{Chunk, Device, Pool, Report};
+use crate::report::{Chunk, Pool, Report};
 use crate::shape;
 use crate::units::Bytes;
 
 const BINS: usize = 21;
 const CELLS: usize = 100;
 
-pub fn dump(out: &mut String, report: &Report, device: &Device, pool: &Pool) {
+pub fn dump(out: &mut String, report: &Report, device: Option<u32>, pool: &Pool) {
     if pool.is_async {
         put!(out, "The driver does not show this pool's regions or free chunks. The bar packs its chunks end to end.");
     }
     bins(out, pool);
-    let request = report.request.as_ref().filter(|request| request.device == Some(device.index));
+    let request = report.request.as_ref().filter(|request| (request.memory, request.device) == (pool.memory, device));
     let request = request.filter(|request| !pool.is_async && request.pool.as_ref() == Some(&pool.name));
     if let Some(bytes) = request.and_then(|request| request.bytes) {
         put!(out, "Bin for {} was {}, Chunk State: ", Bytes(bytes), Bytes(256 << bin(bytes)));

@@ -23,7 +23,7 @@ pub fn in_full(out: &mut String, report: &Report, finding: &Finding, title: &str
     if let Some(at) =
         finding.location.as_ref().filter(|_| !is_request || finding.rise.is_some() || finding.holder.is_some())
     {
-        put!(out, "  made at  {}", words::place(Some(at)));
+        put!(out, "  made at  {}", words::place_and_op(Some(at), finding.op.as_deref()));
         if let Some(source) = &at.source {
             put!(out, "{:13}{}", "", shorten(source, 95));
         }

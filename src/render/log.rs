@@ -30,8 +30,15 @@ pub fn log(report: &Report) -> String {
         for pool in &device.pools {
             let what = if pool.is_unpooled() { "regions outside pools".into() } else { format!("{} pool", pool.name) };
             heading(&mut out, &format!("BFC dump for the {what} on GPU {}", device.index));
-            bfc::dump(&mut out, report, device, pool);
+            bfc::dump(&mut out, report, Some(device.index), pool);
         }
+    }
+    for pool in &report.off_device_pools {
+        heading(
+            &mut out,
+            &format!("BFC dump for the {} pool in {} memory", pool.name, words::memory(pool.memory, None)),
+        );
+        bfc::dump(&mut out, report, None, pool);
     }
     out
 }
@@ -76,9 +83,9 @@ fn ledger(out: &mut String, device: &Device) {
 fn sites(out: &mut String, report: &Report) {
     heading(out, "Live memory by site (innermost frame first)");
     for site in &report.sites {
-        let at = words::site(site);
+        let (memory, at) = (words::memory(site.memory, site.device), words::site(site));
         put!(out);
-        put!(out, "{} in {}, {}: {at}", Bytes(site.bytes), counted(site.count, "chunk"), words::site_memory(site));
+        put!(out, "{} in {}, {memory}: {at}", Bytes(site.bytes), counted(site.count, "chunk"));
         for share in &site.stacks {
             put!(out, "  stack {}: {} in {}", share.stack, Bytes(share.bytes), counted(share.count, "chunk"));
             stack(out, report, &report.stacks[share.stack], NATIVE_FRAMES_UNDER_PYTHON);
@@ -95,7 +102,7 @@ fn stack(out: &mut String, report: &Report, stack: &Stack, native_under_python: 
     };
     let mut native: Vec<&Frame> = stack.native.iter().map(|&id| &report.frames[id]).collect();
     if let Some(op) = &stack.op {
-        put!(out, "    in the backward op {op}");
+        put!(out, "    in the op {op}");
     }
     if !stack.python.is_empty() {
         put!(out, "    Python:");

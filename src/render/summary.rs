@@ -66,6 +66,7 @@ fn failure(report: &Report, request: &Request, gpu: &str, who: &str) -> String {
         MemoryKind::Device => format!("{gpu} is out of memory"),
         MemoryKind::Pinned => "out of pinned host memory".into(),
         MemoryKind::Managed => "out of managed memory".into(),
+        MemoryKind::Pageable => "a pool of host memory is full".into(),
     };
     let tensor = shape::describe(request.dtype.as_deref(), request.shape.as_deref());
     let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor},"));
@@ -131,7 +132,9 @@ fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
                 share * 100.0
             )
         });
-        put!(out, "Peak in use: {}.{}", Bytes(device.peak_in_use_bytes), gaps.unwrap_or_default());
+        let limit = pool.limit_bytes.filter(|_| !pool.is_unpooled());
+        let limit = limit.map_or(String::new(), |limit| format!(" Limit: {}.", Bytes(limit)));
+        put!(out, "Peak in use: {}.{limit}{}", Bytes(device.peak_in_use_bytes), gaps.unwrap_or_default());
     }
     for process in others.iter().take(MOST_PROCESSES) {
         let held = process.bytes.map_or("An unknown amount".into(), |bytes| Bytes(bytes).to_string());
@@ -148,6 +151,8 @@ fn the_rest(out: &mut String, report: &Report, shown: Option<&Device>) {
     let total = |chunks: &[Chunk]| Bytes(chunks.iter().map(|chunk| chunk.bytes).sum());
     parts.extend((!report.pinned.is_empty()).then(|| format!("{} pinned", total(&report.pinned))));
     parts.extend((!report.managed.is_empty()).then(|| format!("{} managed", total(&report.managed))));
+    let pageable = report.off_device_pools.iter().filter(|pool| pool.memory == MemoryKind::Pageable);
+    parts.extend(pageable.map(|pool| format!("{} in the {} pool of host memory", Bytes(pool.in_use_bytes), pool.name)));
     if !parts.is_empty() {
         put!(out, "In use elsewhere: {}", parts.join(", "));
     }

@@ -64,7 +64,7 @@ fn describe(frame: &Frame, path: fn(&str) -> &str, longest_name: usize) -> Strin
 
 pub fn place_and_op(frame: Option<&Frame>, op: Option<&str>) -> String {
     match op {
-        Some(op) => format!("{} ({})", place(frame), shorten(op, 60)),
+        Some(op) => format!("{} ({})", place(frame), shorten(op, 100)),
         None => place(frame),
     }
 }
@@ -75,12 +75,13 @@ pub fn site(site: &Site) -> String {
     place_and_op(site.location.as_ref(), site.op.as_deref()) + &library + &tensor
 }
 
-pub fn site_memory(site: &Site) -> String {
-    match (site.memory, site.device) {
+pub fn memory(kind: MemoryKind, device: Option<u32>) -> String {
+    match (kind, device) {
         (MemoryKind::Device, Some(device)) => format!("GPU {device}"),
         (MemoryKind::Device, None) => "GPU".into(),
         (MemoryKind::Pinned, _) => "pinned".into(),
         (MemoryKind::Managed, _) => "managed".into(),
+        (MemoryKind::Pageable, _) => "pageable".into(),
     }
 }
 

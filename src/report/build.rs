@@ -30,6 +30,8 @@ pub struct Failure {
     pub is_unasked: bool,
     /// What the driver refused, where that had to come in one piece. A pool asks for more than its caller wants.
     pub refused_bytes: Option<u64>,
+    /// The pool's chunks are not known, so no cause can be told.
+    pub is_opaque: bool,
 }
 
 impl Failure {
@@ -44,6 +46,7 @@ impl Failure {
             shape: None,
             is_unasked: false,
             refused_bytes: None,
+            is_opaque: false,
         }
     }
 
@@ -96,6 +99,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
         devices: Vec::new(),
         pinned: Vec::new(),
         managed: Vec::new(),
+        off_device_pools: Vec::new(),
         sites: Vec::new(),
         stacks: Vec::new(),
         frames: Vec::new(),
@@ -116,9 +120,15 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
         }
     }
     for (address, region) in &snapshot.off_device {
-        let list = if region.memory == Memory::Pinned { &mut report.pinned } else { &mut report.managed };
+        let list = match region.memory {
+            Memory::Pinned => &mut report.pinned,
+            Memory::Managed => &mut report.managed,
+            _ => continue,
+        };
         list.push(pools::whole_region(*address, region, &mut stacks));
     }
+    let off_device_pools = snapshot.off_device_pools.into_iter();
+    report.off_device_pools = off_device_pools.map(|(key, pool)| pools::off_device(key, pool, &mut stacks)).collect();
     (report.stacks, report.frames) = stacks.resolve(symbols, Sources::new(&seen.start_folder, seen.started));
     report.sites = sites::collect(&report);
     if let Some(request) = &mut report.request {
@@ -148,12 +158,8 @@ fn set_occasion(report: &mut Report, occasion: &Occasion, stacks: &mut StackTabl
 }
 
 fn request(failure: &Failure, stacks: &mut StackTable) -> Request {
-    let (memory, device) = match failure.memory {
-        Some(Memory::Device(device)) => (MemoryKind::Device, Some(device)),
-        Some(Memory::Pinned) => (MemoryKind::Pinned, None),
-        Some(Memory::Managed) => (MemoryKind::Managed, None),
-        None => (MemoryKind::Device, None),
-    };
+    let memory = failure.memory.map(MemoryKind::of).unwrap_or_default();
+    let device = if let Some(Memory::Device(device)) = failure.memory { Some(device) } else { None };
     Request {
         bytes: failure.bytes,
         device,
@@ -161,7 +167,7 @@ fn request(failure: &Failure, stacks: &mut StackTable) -> Request {
         dtype: failure.shape.map(|shape| shape.dtype().into()),
         memory,
         call: failure.call.map(String::from),
-        pool: (failure.pool != PoolKind::Unpooled).then(|| pools::name(failure.pool).into()),
+        pool: (failure.pool != PoolKind::Unpooled).then(|| pools::name(failure.pool)),
         message: failure.message.clone(),
         count: 1,
         thread: failure.origin.thread,

@@ -9,6 +9,9 @@ pub struct Finding {
     pub cause: String,
     pub confidence: String,
     pub location: Option<Frame>,
+    /// The op under that line, where there is one.
+    #[serde(default)]
+    pub op: Option<String>,
     pub holder: Option<String>,
     pub bytes: u64,
     pub evidence: String,

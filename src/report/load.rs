@@ -103,7 +103,7 @@ fn check(report: &Report) -> Result<(), String> {
     if report.schema != SCHEMA {
         return Err(unknown_schema(report.schema));
     }
-    let pools = || report.devices.iter().flat_map(|device| &device.pools);
+    let pools = || report.devices.iter().flat_map(|device| &device.pools).chain(&report.off_device_pools);
     let chunks = || pools().flat_map(|pool| &pool.chunks).chain(&report.pinned).chain(&report.managed);
     let mut stacks = (chunks().filter_map(|chunk| Some(chunk.origin?.stack)))
         .chain(pools().flat_map(|pool| &pool.regions).map(|region| region.origin.stack))

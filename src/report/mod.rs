@@ -16,6 +16,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ledger::{Memory, PoolKind};
 pub use accounts::{DeviceProbe, ProcessProbe};
 pub use build::{Failure, Observations, Occasion, build};
 pub use findings::{Finding, Rise, Split};
@@ -47,6 +48,9 @@ pub struct Report {
     pub devices: Vec<Device>,
     pub pinned: Vec<Chunk>,
     pub managed: Vec<Chunk>,
+    /// The frameworks' pools of pinned, managed and pageable memory.
+    #[serde(default)]
+    pub off_device_pools: Vec<Pool>,
     /// Largest first.
     pub sites: Vec<Site>,
     pub stacks: Vec<Stack>,
@@ -85,12 +89,25 @@ pub struct Process {
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryKind {
+    #[default]
     Device,
     Pinned,
     Managed,
+    Pageable,
+}
+
+impl MemoryKind {
+    fn of(memory: Memory) -> MemoryKind {
+        match memory {
+            Memory::Device(_) => MemoryKind::Device,
+            Memory::Pinned => MemoryKind::Pinned,
+            Memory::Managed => MemoryKind::Managed,
+            Memory::Pageable => MemoryKind::Pageable,
+        }
+    }
 }
 
 /// The request that failed.
@@ -188,6 +205,8 @@ pub struct OtherProcess {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
+    #[serde(default)]
+    pub memory: MemoryKind,
     /// The driver chooses where chunks go, so there are no regions and no free chunks to show.
     pub is_async: bool,
     pub limit_bytes: Option<u64>,
@@ -207,7 +226,7 @@ pub struct Pool {
 
 impl Pool {
     pub fn is_unpooled(&self) -> bool {
-        self.name == pools::name(crate::ledger::PoolKind::Unpooled)
+        self.name == pools::name(PoolKind::Unpooled)
     }
 
     pub fn cached_bytes(&self) -> Option<u64> {
@@ -250,7 +269,7 @@ pub struct Origin {
     pub seconds: f64,
 }
 
-/// What one line of the job, or one backward op under it, holds in one place.
+/// What one line of the job, or one op under it, holds in one place.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub location: Option<Frame>,

@@ -3,16 +3,43 @@
 use rustc_hash::FxHashMap;
 
 use super::stacks::StackTable;
-use super::{Chunk, DeviceProbe, Pool, Region};
+use super::{Chunk, DeviceProbe, MemoryKind, Pool, Region};
 use crate::chunk_map::{self, Span};
-use crate::ledger::{self, DeviceSnapshot, Pinned, PoolKind, PoolSnapshot};
+use crate::ledger::{self, DeviceSnapshot, Memory, Pinned, PoolKind, PoolSnapshot};
 
-pub fn name(kind: PoolKind) -> &'static str {
-    match kind {
-        PoolKind::PyTorch | PoolKind::PyTorchAsync => "pytorch",
-        PoolKind::Async => "cuda-async",
-        PoolKind::Unpooled => "unpooled",
+pub fn name(kind: PoolKind) -> String {
+    match (kind, kind.framework().map(|framework| framework.title().to_lowercase())) {
+        (PoolKind::Caching(_, earlier @ 1..), Some(name)) => format!("{name}-{}", u16::from(earlier) + 1),
+        (_, Some(name)) => name,
+        (PoolKind::Async, _) => "cuda-async".into(),
+        _ => "unpooled".into(),
     }
+}
+
+fn without_chunks(kind: PoolKind, memory: MemoryKind, &PoolSnapshot { stats, limit, .. }: &PoolSnapshot) -> Pool {
+    Pool {
+        name: name(kind),
+        memory,
+        is_async: kind.is_async(),
+        limit_bytes: limit,
+        reserved_bytes: None,
+        in_use_bytes: stats.in_use,
+        largest_free_chunk_bytes: None,
+        fragmentation: None,
+        max_in_use_bytes: stats.max_in_use,
+        num_allocs: stats.allocations,
+        max_alloc_bytes: stats.max_allocation,
+        failed_driver_calls: stats.refusals,
+        regions: Vec::new(),
+        chunks: Vec::new(),
+    }
+}
+
+pub fn off_device((memory, kind): (Memory, PoolKind), mut snapshot: PoolSnapshot, stacks: &mut StackTable) -> Pool {
+    let mut pool = without_chunks(kind, MemoryKind::of(memory), &snapshot);
+    lay_out(&mut pool, &mut snapshot, &FxHashMap::default(), stacks);
+    measure_gaps(&mut pool);
+    pool
 }
 
 /// In the order of `device.pools`.
@@ -23,21 +50,7 @@ pub fn build(device: &mut DeviceSnapshot, probe: &DeviceProbe, stacks: &mut Stac
     let mut pools = Vec::new();
     for (&kind, snapshot) in &mut device.pools {
         let stats = snapshot.stats;
-        let mut pool = Pool {
-            name: name(kind).into(),
-            is_async: kind.is_async(),
-            limit_bytes: None,
-            reserved_bytes: None,
-            in_use_bytes: stats.in_use,
-            largest_free_chunk_bytes: None,
-            fragmentation: None,
-            max_in_use_bytes: stats.max_in_use,
-            num_allocs: stats.allocations,
-            max_alloc_bytes: stats.max_allocation,
-            failed_driver_calls: stats.refusals,
-            regions: Vec::new(),
-            chunks: Vec::new(),
-        };
+        let mut pool = without_chunks(kind, MemoryKind::Device, snapshot);
         if kind == PoolKind::Unpooled {
             pool.limit_bytes = probe.total;
             list_regions(&mut pool, &mut device.unpooled, stacks);
@@ -80,11 +93,12 @@ fn lay_out(pool: &mut Pool, snapshot: &mut PoolSnapshot, pinned: &FxHashMap<u64,
     for tile in chunk_map::tile(&regions, &live) {
         let chunk = tile.live.map(|index| &snapshot.chunks[index].1);
         let shape = chunk.and_then(|chunk| chunk.shape);
+        // PyTorch tells the size of the block that it chose, and not the size that was asked for.
+        let padding = if pool.is_async { Some(0) } else { chunk.and_then(|chunk| chunk.padding) };
         pool.chunks.push(Chunk {
             address: Some(tile.span.start),
             bytes: tile.span.bytes,
-            // PyTorch tells the size of the block that it chose, and not the size that was asked for.
-            requested_bytes: pool.is_async.then_some(tile.span.bytes),
+            requested_bytes: padding.map(|padding| tile.span.bytes - u64::from(padding)),
             region: tile.region,
             origin: chunk.map(|chunk| stacks.origin(&chunk.origin)),
             shape: shape.map(|shape| shape.sizes().collect()),

@@ -1,7 +1,7 @@
 //! Sums the live chunks by the line that made them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Chunk, MemoryKind, Report, Site, StackId, StackShare};
 use crate::shape;
@@ -19,15 +19,20 @@ pub fn collect(report: &Report) -> Vec<Site> {
             ));
         }
     }
-    sites.extend(in_one_place(report, &report.pinned, MemoryKind::Pinned, None, false));
-    sites.extend(in_one_place(report, &report.managed, MemoryKind::Managed, None, false));
+    let pools = &report.off_device_pools;
+    sites.extend(pools.iter().flat_map(|pool| in_one_place(report, &pool.chunks, pool.memory, None, false)));
+    let pooled: BTreeSet<u64> = pools.iter().flat_map(|pool| &pool.regions).filter_map(|r| r.address).collect();
+    for (regions, memory) in [(&report.pinned, MemoryKind::Pinned), (&report.managed, MemoryKind::Managed)] {
+        let whole = regions.iter().filter(|region| region.address.is_none_or(|address| !pooled.contains(&address)));
+        sites.extend(in_one_place(report, whole, memory, None, false));
+    }
     sites.sort_by_key(|site| Reverse(site.bytes));
     sites
 }
 
-fn in_one_place(
+fn in_one_place<'a>(
     report: &Report,
-    chunks: &[Chunk],
+    chunks: impl IntoIterator<Item = &'a Chunk>,
     memory: MemoryKind,
     device: Option<u32>,
     is_unpooled: bool,
@@ -35,7 +40,7 @@ fn in_one_place(
     let mut by_stack: BTreeMap<StackId, StackShare> = BTreeMap::new();
     // For each stack, a chunk that stands for all its chunks, while they have one shape.
     let mut typical: BTreeMap<StackId, Option<&Chunk>> = BTreeMap::new();
-    for (chunk, origin) in chunks.iter().filter_map(|chunk| Some((chunk, chunk.origin?))) {
+    for (chunk, origin) in chunks.into_iter().filter_map(|chunk| Some((chunk, chunk.origin?))) {
         let share = by_stack.entry(origin.stack).or_insert(StackShare { stack: origin.stack, bytes: 0, count: 0 });
         share.bytes += chunk.bytes;
         share.count += 1;

@@ -1,16 +1,14 @@
 //! What all the wrappers share: counting a call once when it passes several hooks, and deciding what a failure means.
 
 use std::cell::Cell;
-use std::sync::Arc;
 
-use whyoom_core::ledger::{Context, Device, Event, Memory, PoolKind, Region, Time};
+use whyoom_core::ledger::{Context, Device, Event, Memory, Origin, PoolKind, Region, Time};
 use whyoom_core::report::{Failure, Occasion};
-use whyoom_core::stack::Stack;
 
 use super::types::CUdevice;
 use super::{OUT_OF_MEMORY, SUCCESS, Status};
 use crate::hook::Call;
-use crate::pools::pytorch;
+use crate::pools::{notes, pytorch, scope};
 use crate::settings::now;
 use crate::watch::{self, Watch};
 
@@ -60,8 +58,8 @@ pub fn may_run_out(call: Call, device: Option<CUdevice>) -> Status {
     let (status, is_outermost) = forward(call);
     let device = device.and_then(|device| Device::try_from(device).ok());
     let attempt = |watch: &Watch| {
-        let memory = device.or_else(|| Some(watch.driver()?.current_context()?.1)).map(Memory::Device);
-        Attempt { call: call.name, memory, bytes: None, pool: PoolKind::Unpooled, stack: watch.stacks.whole() }
+        let memory = device.map(Memory::Device).or_else(|| watch.current_device());
+        Attempt::outside_pools(watch, call, memory, None)
     };
     match (status, is_outermost) {
         (OUT_OF_MEMORY, true) => _ = watch::observe(|watch| attempt(watch).failed(watch)),
@@ -80,7 +78,9 @@ pub struct Attempt {
     pub memory: Option<Memory>,
     pub bytes: Option<u64>,
     pub pool: PoolKind,
-    pub stack: Arc<Stack>,
+    pub origin: Origin,
+    /// It is made inside a pool that is in `scope`, and will give its own verdict.
+    pub is_in_scope: bool,
 }
 
 /// The thread's context and device. With no driver to ask, everything is put on device 0, and the report says so.
@@ -92,23 +92,28 @@ pub fn current(watch: &Watch) -> (Option<Context>, Option<Device>) {
 }
 
 impl Attempt {
+    pub fn outside_pools(watch: &Watch, call: Call, memory: Option<Memory>, bytes: Option<u64>) -> Attempt {
+        let origin = watch::origin(watch.stacks.whole());
+        Attempt { call: call.name, memory, bytes, pool: PoolKind::Unpooled, origin, is_in_scope: false }
+    }
+
     pub fn for_region(watch: &Watch, call: Call, memory: Option<Memory>, bytes: Option<u64>) -> Attempt {
-        let stack = watch.stacks.whole();
-        let is_pools = matches!(memory, Some(Memory::Device(_))) && pytorch::is_allocator(watch, stack.owner());
-        Attempt {
-            call: call.name,
-            memory,
-            bytes,
-            pool: if is_pools { PoolKind::PyTorch } else { PoolKind::Unpooled },
-            stack,
+        let is_pytorchs =
+            |caller: Option<&_>| matches!(memory, Some(Memory::Device(_))) && pytorch::is_allocator(watch, caller);
+        // CuPy's pool may draw on PyTorch's.
+        if let Some(inside) = scope::current().filter(|_| !is_pytorchs(watch.stacks.caller().as_deref())) {
+            let (pool, origin) = (inside.pool(watch, memory), inside.origin(watch, true).0);
+            let pool = if pool.is_async() { PoolKind::Unpooled } else { pool };
+            return Attempt { call: call.name, memory, bytes, pool, origin, is_in_scope: true };
         }
+        let attempt = Attempt::outside_pools(watch, call, memory, bytes);
+        if is_pytorchs(attempt.origin.stack.owner()) { Attempt { pool: PoolKind::PyTorch, ..attempt } } else { attempt }
     }
 
     /// Records the region, as the event that `taken` makes of it.
     pub fn took(self, watch: &Watch, bytes: u64, context: Option<Context>, taken: impl FnOnce(Region) -> Event) {
         let Some(memory) = self.memory else { return };
-        let (requested, origin) =
-            (self.bytes.map_or(bytes, |asked| asked.min(bytes)), watch::origin(self.stack.clone()));
+        let (requested, origin) = (self.bytes.map_or(bytes, |asked| asked.min(bytes)), self.origin.clone());
         let event = taken(Region { memory, bytes, requested, context, pool: self.pool, origin });
         self.succeeded(watch);
         match memory {
@@ -119,19 +124,27 @@ impl Attempt {
 
     pub fn succeeded(&self, watch: &Watch) {
         pytorch::forget_failure(watch);
+        if self.is_in_scope {
+            scope::note_answer(self.memory, false);
+            watch.verdicts.went_on(watch, &self.origin);
+        }
         watch.retries.settle(watch, self);
     }
 
     pub fn failed(mut self, watch: &Watch) {
         if let Some((call, device)) = INNER_FAILURE.take() {
             let memory = device.map(Memory::Device).or(self.memory);
-            self = Attempt { call, memory, bytes: None, pool: PoolKind::Unpooled, ..self };
+            self = Attempt { call, memory, bytes: None, pool: PoolKind::Unpooled, is_in_scope: false, ..self };
         }
-        let Attempt { call, memory, bytes, pool, stack } = self;
+        let Attempt { call, memory, bytes, pool, origin, is_in_scope } = self;
         if let Some(Memory::Device(device)) = memory {
             watch.record_on(device, Event::Refused { pool, device });
         }
-        let failure = Failure { call: Some(call), ..Failure::new(memory, bytes, pool, watch::origin(stack)) };
+        if is_in_scope {
+            return scope::note_answer(memory, true);
+        }
+        let is_opaque = origin.stack.framework().is_some_and(|framework| notes::is_opaque(watch, framework));
+        let failure = Failure { call: Some(call), is_opaque, ..Failure::new(memory, bytes, pool, origin) };
         if matches!(pool, PoolKind::PyTorch | PoolKind::PyTorchAsync) {
             return pytorch::await_verdict(&failure);
         }

@@ -6,7 +6,8 @@ use super::Status;
 use super::calls::{self, Attempt, on_success, on_verdict};
 use super::types::{cudaExtent, cudaPitchedPtr, read};
 use crate::hook::Call;
-use crate::pools::{pytorch, shapes};
+use crate::pools::scope::{self, Way};
+use crate::pools::{pytorch, shapes, tensorflow};
 use crate::watch::{self, Watch};
 
 /// A region that lasts no longer than the thread's context. `place` is `None` for the context's device.
@@ -87,12 +88,19 @@ impl Stream {
 pub fn on_stream(call: Call, out: *mut u64, bytes: usize, stream: Stream) -> Status {
     on_verdict(call, |watch, has_succeeded| {
         let attempt = |memory: Option<Memory>| {
-            let (pool, (stack, spot)) = match pytorch::is_allocator(watch, watch.stacks.caller().as_deref()) {
-                true => (PoolKind::PyTorchAsync, watch.stacks.for_chunk()),
-                false => (PoolKind::Async, (watch.stacks.whole(), 0)),
+            // A pool that cuts up async memory, as CuPy's can, is left to the driver's.
+            let inside = scope::current().filter(|inside| matches!(inside.way, Way::Async | Way::Preallocating));
+            let own = |(stack, spot)| (watch::origin(stack), spot);
+            let (pool, (origin, spot)) = match inside {
+                Some(inside) => (inside.pool(watch, memory), inside.origin(watch, false)),
+                None if pytorch::is_allocator(watch, watch.stacks.caller().as_deref()) => {
+                    (PoolKind::PyTorchAsync, own(watch.stacks.for_chunk()))
+                }
+                None => (PoolKind::Async, own((watch.stacks.whole(), 0))),
             };
             let memory = memory.or_else(|| calls::current(watch).1.map(Memory::Device));
-            (Attempt { call: call.name, memory, bytes: Some(bytes as u64), pool, stack }, spot)
+            let (bytes, is_in_scope) = (Some(bytes as u64), inside.is_some());
+            (Attempt { call: call.name, memory, bytes, pool, origin, is_in_scope }, spot)
         };
         if !has_succeeded {
             return attempt(None).0.failed(watch);
@@ -120,7 +128,14 @@ fn take_async(
     if let Some(pool) = driver_pool {
         watch.record_on(device, Event::DriverPoolUsed { device, pool });
     }
-    let chunk = Chunk::new(bytes, watch::origin(attempt.stack), shapes::take(Some(bytes)));
+    let shape = match scope::current().filter(|_| attempt.is_in_scope) {
+        Some(inside) if inside.way == Way::Preallocating => {
+            return watch.record_on(device, Event::PoolSeen { pool: attempt.pool, device });
+        }
+        Some(inside) => tensorflow::shapes::take(inside.allocator, bytes),
+        None => shapes::take(Some(bytes)),
+    };
+    let chunk = Chunk::new(bytes, attempt.origin, shape);
     watch.record_on(device, Event::ChunkTaken { pool: attempt.pool, device, address, chunk, spot });
 }
 

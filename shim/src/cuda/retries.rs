@@ -47,7 +47,7 @@ impl Retries {
             failure.origin.thread == thread_id() && {
                 let is_next = std::mem::take(is_latest) && failure.call == Some(success.call);
                 failure.memory.is_none_or(|memory| Some(memory) == success.memory)
-                    && failure.is_retried_by(&success.stack, success.bytes, is_next)
+                    && failure.is_retried_by(&success.origin.stack, success.bytes, is_next)
             }
         };
         let mut awaited = lock(&self.awaited);

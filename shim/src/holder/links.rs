@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 
 use whyoom_core::holder::{Link, Object};
 
-use super::api::{Held, flag};
+use crate::cpython::{Held, flag};
 use crate::stacks::python::field;
 
 const T_OBJECT: c_int = 6;
@@ -105,7 +105,7 @@ impl Held<'_> {
             return read(unsafe { field(parent, self.layout.type_dict) });
         }
         // SAFETY: it returns a new reference to the object's own dict, and goes through no descriptor.
-        unsafe { self.consume((self.api.PyObject_GenericGetDict)(parent, 0), read) }?
+        unsafe { self.api.consume((self.api.PyObject_GenericGetDict)(parent, 0), read) }?
     }
 
     fn bases(&self, class: Object) -> impl Iterator<Item = Object> {

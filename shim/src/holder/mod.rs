@@ -5,11 +5,11 @@
 //! C++ exception into a Python one. Both come on the thread that asked for the memory, with its frames still alive.
 //! `Py_AddPendingCall` would run only on the main thread, and only after they are unwound.
 
-mod api;
 mod links;
 mod objects;
 mod scopes;
 
+use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -19,11 +19,12 @@ use whyoom_core::publish::Ending;
 use whyoom_core::report::{Occasion, Report};
 
 use crate::arch::Entry;
+use crate::cpython::{Api, Held};
+use crate::loader;
 use crate::pools::pytorch;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, thread_id};
-use api::{Api, Held};
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
@@ -38,6 +39,9 @@ observers! { RETURNING:
 
 /// Outside the `Watch`, since every tensor that reaches Python looks at it.
 static IS_GROWTH_WAITING: AtomicBool = AtomicBool::new(false);
+
+/// The address of the variable in which PyTorch keeps `torch.Tensor`.
+static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
 
 #[derive(Default)]
 pub struct Holders {
@@ -57,7 +61,7 @@ impl Holders {
             }
             _ => return false,
         };
-        is_in_python && watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(pytorch::exists)
+        is_in_python && watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(crate::pools::exists)
     }
 
     pub fn expect(&self, occasion: &Occasion) {
@@ -65,11 +69,34 @@ impl Holders {
         flag.store(true, Relaxed);
     }
 
-    fn held<'a>(&'a self, watch: &'a Watch) -> Option<Held<'a>> {
+    fn api(&self) -> Option<&Api> {
         if self.api.get().is_none() {
             _ = self.api.set(Api::find());
         }
-        self.api.get()?.as_ref()?.hold(watch.stacks.interpreter()?)
+        self.api.get()?.as_ref()
+    }
+
+    pub fn held<'a>(&'a self, watch: &'a Watch) -> Option<Held<'a>> {
+        self.api()?.hold(watch.stacks.interpreter()?)
+    }
+
+    fn watch_exit(&self, watch: &Watch) {
+        if let Some(python) = self.held(watch).filter(|_| !self.watches_exit.swap(true, Relaxed)) {
+            python.call_at_exit(on_python_exit);
+        }
+    }
+
+    /// From a thread that may not have the GIL. The main thread does it before its next instruction.
+    pub fn watch_exit_soon(&self, watch: &Watch) {
+        extern "C" fn on_main_thread(_: usize) -> c_int {
+            watch::observe_if_started(|watch| watch.holders.watch_exit(watch));
+            0
+        }
+        let is_running = watch.stacks.interpreter().is_some_and(|python| python.is_running());
+        if let Some(api) = self.api().filter(|_| is_running && !self.watches_exit.load(Relaxed)) {
+            // SAFETY: it needs no GIL, and the function is this library's, which is never unloaded.
+            unsafe { (api.Py_AddPendingCall)(on_main_thread, 0) };
+        }
     }
 }
 
@@ -86,10 +113,7 @@ fn on_raising(_: &Entry) {
             pytorch::note_raised();
             watch.with_publisher(|publisher| publisher.raised_on(thread_id()));
             walk(watch, |report| report.request.is_some(), false);
-            if let Some(python) = watch.holders.held(watch).filter(|_| !watch.holders.watches_exit.swap(true, Relaxed))
-            {
-                python.call_at_exit(on_python_exit);
-            }
+            watch.holders.watch_exit(watch);
         }
     });
 }
@@ -102,7 +126,8 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     };
     let (began, _safe) = (Instant::now(), SafeIo::begin());
     if SETTINGS.config.holder {
-        match watch.holders.held(watch) {
+        let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
+        match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
                 waiting.draft.add_holders(&python, is_unwound);
@@ -117,6 +142,9 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
 fn on_python_exit() {
     watch::observe_if_started(|watch| {
         if watch.holders.held(watch).is_some_and(|python| python.is_ending_on_an_oom()) {
+            if let Some((failure, moment)) = watch.verdicts.take_held_back() {
+                watch.report_late(failure, moment);
+            }
             watch.catch_up();
             walk(watch, |_| true, true);
             watch.say(|publisher| publisher.finish(Ending::UncaughtOom));

@@ -4,7 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use whyoom_core::holder::{Kind, Link, Object, Python, Variable};
 
-use super::api::{Held, Visitor, flag};
+use super::TENSOR_CLASS;
+use crate::cpython::{Held, Visitor, flag};
 use crate::stacks::python::field;
 
 type Visit<'a> = &'a mut dyn FnMut(Object) -> bool;
@@ -80,7 +81,7 @@ impl Python for Held<'_> {
         let class = self.type_of(object);
         // SAFETY: a type's flags, and the variable in which PyTorch keeps `torch.Tensor`.
         let (flags, tensor) =
-            unsafe { (field::<u64>(class, self.layout.type_flags), field(self.api.THPVariableClass, 0)) };
+            unsafe { (field::<u64>(class, self.layout.type_flags), TENSOR_CLASS.get().map_or(0, |&at| field(at, 0))) };
         if class == self.api.PyTraceBack_Type {
             Kind::Traceback
         } else if flags & flag::EXCEPTION != 0 {

@@ -1,9 +1,10 @@
 //! Where the walk starts: the variables of every thread's frames, and every module's globals.
 
+use whyoom_core::framework::MODULE_CALL;
 use whyoom_core::holder::{Object, Variable};
-use whyoom_core::stack::{MODULE_CALL, is_python_library};
+use whyoom_core::stack::is_python_library;
 
-use super::api::Held;
+use crate::cpython::Held;
 use crate::stacks::python::field;
 
 impl Held<'_> {

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Release};
 
 use super::{each_module, keeping_dlerror, real};
 use crate::arch::Entry;
-use crate::hook::{self, Hook, Kind, SLOTS};
+use crate::hook::{self, By, Hook, Kind, SLOTS};
 use crate::unnoticed::Errno;
 
 const RUNTIME_VERSIONS: [&CStr; 3] = [c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"];
@@ -43,10 +43,14 @@ impl Bindings {
 
 /// Chooses where a call of one of the exports goes on to.
 pub extern "C" fn bind(hook: &'static Hook, entry: &Entry) -> usize {
-    let caller = entry.return_address;
+    let caller = match hook.kind {
+        // SAFETY: the first argument of a virtual method is its object, which begins with its vtable.
+        Kind::Wrapper(_, By::Object) => unsafe { *(entry.arguments[0] as *const usize) },
+        _ => entry.return_address,
+    };
     let slot = hook.state.bindings.get(call_site(hook, caller)).map_or_else(|| bind_first(hook, caller), Ok);
     match hook.kind {
-        Kind::Wrapper(wrapper) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
+        Kind::Wrapper(wrapper, _) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
         Kind::Observer(observe) => {
             observe(entry);
             slot.map_or_else(|unwrapped| unwrapped, |slot| hook.target(slot))

@@ -6,6 +6,7 @@ use super::bind::{in_scope, our_position, path_of, position};
 use super::{dlerror, is_ours, real};
 use crate::arch::Entry;
 use crate::hook::{self, Hook};
+use crate::pools::cupy;
 use crate::unnoticed::Errno;
 
 static NO_DATA: () = ();
@@ -14,6 +15,10 @@ export!(dlsym, choose, NO_DATA);
 extern "C" fn choose(_: &'static (), entry: &Entry) -> usize {
     let (handle, name) = (entry.arguments[0] as *mut c_void, entry.arguments[1] as *const c_char);
     // SAFETY: `dlsym` takes a C string.
+    if ![libc::RTLD_NEXT, libc::RTLD_DEFAULT].contains(&handle) && unsafe { starts_with(name, b"PyInit_") } {
+        return extension as *const () as usize;
+    }
+    // SAFETY: as above.
     let Some(hook) = (unsafe { hook_named(name) }) else { return real::next_dlsym() as usize };
     let _errno = Errno::keep();
     let caller = entry.return_address;
@@ -31,13 +36,20 @@ extern "C" fn choose(_: &'static (), entry: &Entry) -> usize {
     nothing as *const () as usize
 }
 
+/// It makes no call at all, not even of `strlen`: a sanitizer may be looking that up.
+///
+/// # Safety
+/// `name` is null or a C string.
+unsafe fn starts_with(name: *const c_char, start: &[u8]) -> bool {
+    // SAFETY: a byte is read only after one that is not the NUL.
+    !name.is_null() && start.iter().enumerate().all(|(index, &byte)| unsafe { *name.add(index) } as u8 == byte)
+}
+
 /// # Safety
 /// `name` is null or a C string.
 unsafe fn hook_named(name: *const c_char) -> Option<&'static Hook> {
-    // Other names are let go with no call at all, not even `strlen`: a sanitizer may be looking that up.
-    // SAFETY: the second byte is read only after a first that is not the NUL.
-    let starts_with = |[first, second]: [u8; 2]| unsafe { *name as u8 == first && *name.add(1) as u8 == second };
-    if name.is_null() || !(starts_with(*b"cu") || starts_with(*b"_Z")) {
+    // SAFETY: the caller's promise.
+    if ![&b"cu"[..], b"_Z", b"TF", b"GetPjrt"].iter().any(|start| unsafe { starts_with(name, start) }) {
         return None;
     }
     // SAFETY: it is not null.
@@ -67,6 +79,16 @@ unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> usi
         refuse(c"", hook.name);
         0
     })
+}
+
+/// Python's lookup of the function that starts an extension module.
+unsafe extern "C" fn extension(handle: *mut c_void, name: *const c_char) -> usize {
+    // SAFETY: as in `in_library`, and the name is a C string.
+    let (found, name) = unsafe { (real::next_dlsym()(handle, name) as usize, CStr::from_ptr(name)) };
+    if found != 0 {
+        cupy::on_import(name, found);
+    }
+    found
 }
 
 extern "C" fn nothing() -> usize {

@@ -7,8 +7,10 @@ mod dlerror;
 mod dlsym;
 mod elf;
 mod modules;
+mod patch;
 mod real;
 
-pub use bind::{Bindings, bind};
+pub use bind::{Bindings, bind, path_of};
 pub use dlerror::keeping_dlerror;
 pub use modules::{Loaded, defining, each_module, generation, is_loaded, is_ours};
+pub use patch::replace_word;

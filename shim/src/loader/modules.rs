@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
-use libc::{Elf64_Phdr, PT_DYNAMIC, PT_LOAD, PT_NOTE, dl_phdr_info};
+use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE, dl_phdr_info};
+use whyoom_core::symbols::build_id;
 
 use super::{elf, keeping_dlerror};
 use crate::fork;
@@ -43,6 +44,31 @@ impl Loaded<'_> {
         self.ranges().any(|range| range.contains(&address))
     }
 
+    /// Whether the address is in a segment that was loaded writable.
+    pub fn has_data_at(&self, address: usize) -> bool {
+        self.segments(PT_LOAD).any(|(range, header)| range.contains(&address) && header.p_flags & PF_W != 0)
+    }
+
+    /// Whether the loader made this page read-only after relocating it. It leaves a last, partial page as it was.
+    pub fn is_sealed(&self, page: Range<usize>) -> bool {
+        self.segments(PT_GNU_RELRO).any(|(range, _)| range.start < page.end && page.end <= range.end)
+    }
+
+    /// Up to `most` words from an address, as far as its segment goes.
+    pub fn words(&self, start: usize, most: usize) -> Option<Vec<usize>> {
+        let is_readable =
+            |(range, header): &(Range<usize>, &Elf64_Phdr)| range.contains(&start) && header.p_flags & PF_R != 0;
+        let (range, _) =
+            self.segments(PT_LOAD).find(is_readable).filter(|_| start.is_multiple_of(size_of::<usize>()))?;
+        let count = most.min((range.end - start) / size_of::<usize>());
+        // SAFETY: they are aligned, and lie in a segment that is loaded.
+        Some(unsafe { std::slice::from_raw_parts(start as *const usize, count) }.to_vec())
+    }
+
+    pub fn build_id(&self) -> Option<Vec<u8>> {
+        self.notes().find_map(|(notes, alignment)| build_id(notes, alignment))
+    }
+
     pub fn is_ours(&self) -> bool {
         self.contains(is_ours as *const () as usize)
     }
@@ -54,7 +80,7 @@ impl Loaded<'_> {
     }
 
     /// The bytes of each note segment, with its alignment.
-    pub fn notes(&self) -> impl Iterator<Item = (&[u8], u64)> {
+    fn notes(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let is_mapped =
             |note: &Range<usize>| self.ranges().any(|load| load.start <= note.start && note.end <= load.end);
         self.segments(PT_NOTE).filter(move |(range, _)| is_mapped(range)).map(|(range, header)| {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use whyoom_core::ledger::{Event, Node};
 use whyoom_core::torch::{Reader, Tensor};
 
-use super::pytorch::exists;
+use super::exists;
 use crate::arch::Entry;
 use crate::loader;
 use crate::unnoticed::SafeIo;

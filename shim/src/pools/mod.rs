@@ -1,13 +1,22 @@
 //! The pool layer: the chunks inside the frameworks' own allocators.
 
+pub mod allocators;
 pub mod autograd;
 pub mod cudnn;
+pub mod cupy;
 pub mod graph;
+mod jax;
+pub mod notes;
 pub mod pytorch;
+pub mod scope;
 pub mod shapes;
+pub mod tensorflow;
+pub mod verdicts;
+mod xla;
 
 use crate::holder;
 use crate::hook::Hook;
+use crate::loader;
 
 pub static HOOKS: &[&[&Hook]] = &[
     pytorch::REPORTS,
@@ -20,4 +29,16 @@ pub static HOOKS: &[&[&Hook]] = &[
     graph::ENDS,
     holder::RAISING,
     holder::RETURNING,
+    xla::BFC,
+    xla::SOURCES,
+    xla::ASYNC,
+    xla::DIRECT,
+    tensorflow::CALLS,
+    tensorflow::shapes::OBSERVERS,
+    jax::ENTRY,
+    jax::CALLS,
 ];
+
+pub fn exists(hook: &&Hook) -> bool {
+    loader::each_module(|module| module.symbol(hook.name).filter(|_| !module.is_ours())).is_some()
+}

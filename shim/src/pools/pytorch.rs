@@ -9,10 +9,8 @@ use whyoom_core::stack::Module;
 use whyoom_core::torch::OwnMemory;
 use whyoom_core::units::Bytes;
 
-use super::{autograd, graph, shapes};
+use super::{autograd, exists, graph, shapes};
 use crate::arch::Entry;
-use crate::hook::Hook;
-use crate::loader;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch};
 
@@ -75,10 +73,6 @@ pub fn forget_failure(watch: &Watch) {
 /// Whether a failure is the last thing that this thread has had from an allocator.
 pub fn has_just_failed() -> bool {
     !matches!(LATEST.get(), Latest::Nothing)
-}
-
-pub fn exists(hook: &&Hook) -> bool {
-    loader::each_module(|module| module.symbol(hook.name).filter(|_| !module.is_ours())).is_some()
 }
 
 /// Whether the caller is the allocator of a PyTorch that will give its verdict on a failure.
@@ -168,7 +162,7 @@ fn on_error(entry: &Entry) {
             Latest::Reported => return None,
             Latest::Refused { memory, bytes, pool } => failure(watch, memory, bytes, pool),
             Latest::Nothing | Latest::Raised => {
-                let memory = watch.driver().and_then(|driver| driver.current_context()).map(|(_, d)| Memory::Device(d));
+                let memory = watch.current_device();
                 let pool =
                     if message.starts_with(OUT_OF_MEMORY[1]) { PoolKind::PyTorchAsync } else { PoolKind::Unpooled };
                 let message = Some(message.split_whitespace().collect::<Vec<_>>().join(" "));
@@ -190,7 +184,7 @@ fn failure(watch: &Watch, memory: Option<Memory>, bytes: Option<u64>, pool: Pool
 /// `None` for a failure that PyTorch itself will catch.
 fn verdict(watch: &Watch, failure: Failure) -> Option<Occasion> {
     if let Some(Memory::Device(device)) = failure.memory {
-        watch.record_on(device, Event::PoolFailed { pool: failure.pool, device });
+        watch.record_on(device, Event::PoolSeen { pool: failure.pool, device });
     }
     watch.plan_search.hold_back(watch, failure).map(Occasion::Oom)
 }

@@ -37,6 +37,14 @@ impl Interner {
         })
     }
 
+    /// For a stack that is all in its key.
+    pub fn intern_as(&mut self, key: &[RawFrame], stack: Stack) -> Arc<Stack> {
+        let stack = self.intern(stack);
+        self.sweep_if_due();
+        self.recent.insert(key.as_flattened().into(), Recent { stack: stack.clone(), _inherited: None });
+        stack
+    }
+
     pub fn recall(&self, key: &[RawFrame]) -> Option<Arc<Stack>> {
         self.recent.get(key.as_flattened()).map(|recent| recent.stack.clone())
     }

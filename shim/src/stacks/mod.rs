@@ -1,5 +1,6 @@
 //! Captures the calling thread's stack, and gives equal stacks one copy.
 
+pub mod calls;
 mod interner;
 mod native;
 pub mod python;
@@ -11,9 +12,10 @@ use whyoom_core::stack::{Module, NativeFrame, PythonFrame, Stack, is_cuda_itself
 use crate::pools::autograd::{self, Op};
 use crate::settings::SETTINGS;
 use crate::watch::{lock, thread_id};
+use calls::Calls;
 use interner::Interner;
 use native::Unwinder;
-use python::{Codes, Finder, Interpreter, RawFrames};
+use python::{Codes, Finder, Interpreter, RawFrame, RawFrames};
 
 const MOST_TASKS: usize = 256;
 
@@ -34,6 +36,7 @@ struct Known {
     interner: Interner,
     /// The one that was last used is last. No hook sees a task end.
     tasks: Vec<Task>,
+    calls: Calls,
 }
 
 #[derive(Default)]
@@ -58,16 +61,14 @@ impl Stacks {
         lock(&self.known).interner.intern(stack)
     }
 
-    /// Exact Python frames, over the native frames that were under them when they were first seen.
-    ///
-    /// The number tells apart the instructions of the innermost line, and the `nn.Module` objects that run it.
+    /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
     pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
         let mut frames = RawFrames::new();
         let interpreter = self.python.read_frames(&mut frames);
-        let instruction = frames.first().map_or(0, |&[_, offset]| offset as u64);
+        let depth = frames.len();
         let stack = self.with_frames(&mut frames);
-        let module = interpreter.zip(stack.module_call).map_or(0, |(python, depth)| python.first_argument(depth));
-        (stack, instruction << 48 ^ module as u64)
+        let spot = spot(interpreter, &frames[..depth], &stack);
+        (stack, spot)
     }
 
     fn with_frames(&self, key: &mut RawFrames) -> Arc<Stack> {
@@ -152,6 +153,13 @@ impl Stacks {
         });
         frames
     }
+}
+
+/// Tells apart the instructions of the innermost line, and the layer objects that run it. `frames` are the thread's own.
+fn spot(interpreter: Option<&Interpreter>, frames: &[RawFrame], stack: &Stack) -> u64 {
+    let instruction = frames.first().map_or(0, |&[_, offset]| offset as u64);
+    let layer = interpreter.zip(stack.module_call).map_or(0, |(python, depth)| python.first_argument(depth));
+    instruction << 48 ^ layer as u64
 }
 
 impl Known {

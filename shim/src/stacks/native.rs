@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use whyoom_core::stack::{Module, NativeFrame};
-use whyoom_core::symbols::build_id;
 
 use crate::fork;
 use crate::loader::{self, Loaded};
@@ -82,7 +81,7 @@ impl Unwinder {
 /// Keeps the path that was worked out before, since a relative one depends on the working folder.
 fn describe(loaded: &Loaded, known: &Map) -> Arc<Module> {
     let name = PathBuf::from(OsStr::from_bytes(loaded.path().to_bytes()));
-    let build_id = loaded.notes().find_map(|(notes, alignment)| build_id(notes, alignment));
+    let build_id = loaded.build_id();
     let is_same = |module: &Arc<Module>| {
         module.build_id == build_id && (loaded.position == 0 || module.path.file_name() == name.file_name())
     };

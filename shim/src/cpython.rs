@@ -1,4 +1,4 @@
-//! The few functions of CPython's that the walk calls. None runs the job's code: each reads a built-in type's own fields,
+//! The few functions of CPython's that the shim calls. None runs the job's code: each reads a built-in type's own fields,
 //! whatever a subclass overrides.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
@@ -17,6 +17,7 @@ pub type Visitor = extern "C" fn(Object, *mut c_void) -> c_int;
 macro_rules! api {
     (functions { $($function:ident($($parameter:ty),*) $(-> $result:ty)?;)* } data { $($datum:ident)* }) => {
         #[allow(non_snake_case)]
+        #[derive(Clone, Copy)]
         pub struct Api {
             $(pub $function: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
             $(pub $datum: usize,)*
@@ -54,7 +55,13 @@ api! {
         PyErr_Fetch(&mut Object, &mut Object, &mut Object);
         PyErr_Restore(Object, Object, Object);
         PyErr_Clear();
+        PyErr_ExceptionMatches(Object) -> c_int;
+        Py_IncRef(Object);
         Py_DecRef(Object);
+        Py_AddPendingCall(extern "C" fn(usize) -> c_int, usize) -> c_int;
+        PyUnicode_InternFromString(*const c_char) -> Object;
+        PyObject_GetAttr(Object, Object) -> Object;
+        PyObject_GetAttrString(Object, *const c_char) -> Object;
         PyImport_GetModuleDict() -> Object;
         PyModule_GetDict(Object) -> Object;
         PyType_IsSubtype(Object, Object) -> c_int;
@@ -78,7 +85,7 @@ api! {
     }
     data {
         PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyGen_Type PyModule_Type PyTraceBack_Type
-        _Py_TrueStruct THPVariableClass
+        _Py_TrueStruct PyExc_MemoryError
     }
 }
 
@@ -86,8 +93,8 @@ api! {
 #[repr(C)]
 pub struct MethodDef {
     name: *const c_char,
-    function: extern "C" fn(Object, Object) -> Object,
-    flags: c_int,
+    pub function: usize,
+    pub flags: c_int,
     doc: *const c_char,
 }
 
@@ -116,6 +123,17 @@ pub struct Held<'a> {
 }
 
 impl Api {
+    /// Lends `read` a new reference that a call has returned, and then gives it back.
+    ///
+    /// # Safety
+    /// `result` is a reference that the caller owns, or null after an error. None of the job's is pending.
+    pub unsafe fn consume<T>(&self, result: Object, read: impl FnOnce(Object) -> T) -> Option<T> {
+        let answer = (result != 0).then(|| read(result));
+        // SAFETY: the caller's promise. Any error is this call's.
+        unsafe { if result == 0 { (self.PyErr_Clear)() } else { (self.Py_DecRef)(result) } };
+        answer
+    }
+
     /// `None` in a free-threaded build too, where nothing keeps the other threads still.
     pub fn hold<'a>(&'a self, interpreter: &'a Interpreter) -> Option<Held<'a>> {
         let [mut kind, mut value, mut traceback] = [0; 3];
@@ -212,7 +230,7 @@ impl Held<'_> {
     }
 
     /// Of a module that is imported already.
-    fn global(&self, module: &str, name: &str) -> Option<Object> {
+    pub fn global(&self, module: &str, name: &str) -> Option<Object> {
         self.entry(self.namespace(self.entry(self.modules(), module)?)?, name)
     }
 
@@ -221,20 +239,9 @@ impl Held<'_> {
         self.global(module, name).filter(|&function| self.type_of(function) == self.api.PyCFunction_Type)
     }
 
-    /// Lends `read` a new reference that a call has returned, and then gives it back.
-    ///
-    /// # Safety
-    /// `result` is a reference that the caller owns, or null after an error.
-    pub unsafe fn consume<T>(&self, result: Object, read: impl FnOnce(Object) -> T) -> Option<T> {
-        let answer = (result != 0).then(|| read(result));
-        // SAFETY: the caller's promise. Any error is this call's, since the job's is put aside.
-        unsafe { if result == 0 { (self.api.PyErr_Clear)() } else { (self.api.Py_DecRef)(result) } };
-        answer
-    }
-
     fn call_gc<T>(&self, name: &str, read: impl FnOnce(Object) -> T) -> Option<T> {
         // SAFETY: a call returns a new reference.
-        unsafe { self.consume((self.api.PyObject_CallNoArgs)(self.built_in("gc", name)?), read) }
+        unsafe { self.api.consume((self.api.PyObject_CallNoArgs)(self.built_in("gc", name)?), read) }
     }
 
     /// Through `atexit.register`. There is room for one handler.
@@ -247,13 +254,14 @@ impl Held<'_> {
         }
         let Some(register) = self.built_in("atexit", "register") else { return };
         _ = HANDLER.set((handler, self.api.PyBool_FromLong));
-        let definition = MethodDef { name: c"whyoom".as_ptr(), function: call, flags: METH_NOARGS, doc: ptr::null() };
+        let function = call as *const () as usize;
+        let definition = MethodDef { name: c"whyoom".as_ptr(), function, flags: METH_NOARGS, doc: ptr::null() };
         // SAFETY: the definition is never freed, and the tuple takes over the reference to the function.
         unsafe {
-            self.consume((self.api.PyTuple_New)(1), |arguments| {
+            self.api.consume((self.api.PyTuple_New)(1), |arguments| {
                 let function = (self.api.PyCFunction_NewEx)(Box::leak(Box::new(definition)), 0, 0);
                 if function != 0 && (self.api.PyTuple_SetItem)(arguments, 0, function) == 0 {
-                    self.consume((self.api.PyObject_CallObject)(register, arguments), |_| ());
+                    self.api.consume((self.api.PyObject_CallObject)(register, arguments), |_| ());
                 }
             });
         }
@@ -262,7 +270,9 @@ impl Held<'_> {
     /// Whether the exception that nothing caught is an OOM, or was raised while one was being handled. At a prompt the
     /// last exception has ended nothing.
     pub fn is_ending_on_an_oom(&self) -> bool {
-        const SIGNS: [&str; 4] = ["out of memory", "Allocation on device", "unable to find an engine", "ALLOC_FAILED"];
+        const SIGNS: [&str; 5] =
+            ["out of memory", "Allocation on device", "unable to find an engine", "ALLOC_FAILED", "RESOURCE_EXHAUSTED"];
+        const CLASSES: [&str; 2] = ["ResourceExhaustedError", "OutOfMemoryError"];
         let mut chain =
             Vec::from_iter(self.global("sys", "last_value").filter(|_| self.global("sys", "ps1").is_none()));
         for index in 0..32 {
@@ -270,7 +280,8 @@ impl Held<'_> {
             let mut parts = Vec::new();
             self.traverse(exception, &mut |part| (parts.push(part), true).1);
             let mut messages = parts.iter().flat_map(|&part| self.items(part)).filter_map(|item| self.text(item));
-            if messages.any(|message| SIGNS.iter().any(|sign| message.contains(sign))) {
+            let is_named = CLASSES.contains(&&self.name_of_type(self.type_of(exception))[..]);
+            if is_named || messages.any(|message| SIGNS.iter().any(|sign| message.contains(sign))) {
                 return true;
             }
             chain.extend(parts.into_iter().filter(|&part| self.has(part, flag::EXCEPTION)));

@@ -1,0 +1,83 @@
+//! Which pool each allocator object is. None says where its memory lies, so that is learnt from its first region.
+
+use std::sync::Mutex;
+
+use whyoom_core::framework::Framework;
+use whyoom_core::ledger::{Chunk, Event, Memory, PoolKind};
+
+use super::scope::Inside;
+use super::xla::bfc::Trust;
+use crate::watch::{Watch, lock};
+
+/// More than the virtual devices of any job. CuPy's pools are Python objects, which a job may make without end.
+const MOST_ALLOCATORS: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Place {
+    pub pool: PoolKind,
+    pub memory: Memory,
+}
+
+#[derive(Clone, Copy)]
+pub struct Allocator {
+    address: usize,
+    pub place: Place,
+    pub trust: Trust,
+}
+
+#[derive(Default)]
+pub struct Allocators(Mutex<Vec<Allocator>>);
+
+impl Allocators {
+    pub fn get(&self, address: usize) -> Option<Allocator> {
+        lock(&self.0).iter().find(|allocator| allocator.address == address).copied()
+    }
+
+    /// The allocator asks for this memory. It may be a new one, at the address of one that has gone.
+    pub fn place(&self, Inside { framework, allocator: address, .. }: Inside, memory: Memory) -> Place {
+        let mut all = lock(&self.0);
+        let is_alike =
+            |other: &Allocator| (other.place.pool.framework(), other.place.memory) == (Some(framework), memory);
+        if let Some(known) = all.iter().find(|other| other.address == address && is_alike(other)) {
+            return known.place;
+        }
+        // A chunk that CuPy frees does not say which of its pools it is from.
+        let earlier = all.iter().filter(|other| framework != Framework::CuPy && is_alike(other)).count();
+        let place = Place { pool: PoolKind::Caching(framework, earlier as u8), memory };
+        all.retain(|other| other.address != address);
+        if let Some(oldest) = all.iter().position(|other| other.place == place).filter(|_| all.len() >= MOST_ALLOCATORS)
+        {
+            all.remove(oldest);
+        }
+        all.push(Allocator { address, place, trust: Trust::Unverified });
+        place
+    }
+
+    pub fn set_trust(&self, address: usize, trust: Trust) {
+        lock(&self.0).iter_mut().filter(|other| other.address == address).for_each(|other| other.trust = trust);
+    }
+
+    pub fn doubted(&self) -> Option<Framework> {
+        lock(&self.0).iter().find(|allocator| matches!(allocator.trust, Trust::Doubted))?.place.pool.framework()
+    }
+}
+
+impl Place {
+    pub fn take(self, watch: &Watch, address: u64, chunk: Chunk, spot: u64) {
+        watch.verdicts.went_on(watch, &chunk.origin);
+        let Place { pool, memory } = self;
+        match memory {
+            Memory::Device(device) => watch.record_on(device, Event::ChunkTaken { pool, device, address, chunk, spot }),
+            _ => watch.record(Event::OffDeviceChunkTaken { pool, memory, address, chunk }),
+        }
+    }
+
+    /// Before the pool has the chunk back, since another thread may then be given its address.
+    pub fn give_back(self, watch: &Watch, address: u64) {
+        let Place { pool, memory } = self;
+        watch.record(match memory {
+            Memory::Device(device) => Event::ChunkReturned { pool, device, address },
+            _ => Event::OffDeviceChunkReturned { pool, memory, address },
+        });
+    }
+}

@@ -1,0 +1,257 @@
+//! CuPy's pool. Three of its C functions are replaced in the tables through which Python calls them: the pool's `malloc`,
+//! and the `free` and the destructor of the chunk. That serves every thread and leaves nothing for the job to see, where
+//! CuPy's own `MemoryHook` is for one thread and costs four Python calls a chunk. All of this runs with the GIL held.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::mem::transmute;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+
+use whyoom_core::framework::Framework;
+use whyoom_core::holder::Object;
+use whyoom_core::ledger::{Chunk, Memory, PoolKind};
+
+use super::allocators::Place;
+use super::scope::{self, Inside, Scope, Way};
+use super::verdicts;
+use crate::cpython::{Api, Held, MethodDef, flag};
+use crate::loader::{self, replace_word};
+use crate::stacks::python::{Layout, field};
+use crate::watch::{self, Watch};
+
+const POOL: PoolKind = PoolKind::Caching(Framework::CuPy, 0);
+const UNIT: u64 = 512;
+const WORD: usize = size_of::<usize>();
+const METH_O: c_int = 0x8;
+const METH_FASTCALL: c_int = 0x80;
+const METH_METHOD: c_int = 0x200;
+
+/// Every calling convention of a method passes at most five words.
+type Method = extern "C-unwind" fn(Object, usize, usize, usize, usize) -> Object;
+
+struct CuPy {
+    api: Api,
+    layout: &'static Layout,
+    chunk_class: Object,
+    /// The string "mem".
+    mem: Object,
+    /// The offset of a chunk's address, which its size and its device follow. 0 until the first is seen.
+    fields: AtomicUsize,
+    malloc: (Method, c_int),
+    malloc_async: Option<(Method, c_int)>,
+    free: Method,
+    destroy: extern "C-unwind" fn(Object),
+}
+
+static CUPY: OnceLock<CuPy> = OnceLock::new();
+/// Its pool's module has begun to load, and has not been looked at yet.
+static IS_LOADING: AtomicBool = AtomicBool::new(false);
+static IS_UNKNOWN: AtomicBool = AtomicBool::new(false);
+static HAS_MANAGED_POOL: AtomicBool = AtomicBool::new(false);
+
+pub fn is_unknown() -> bool {
+    IS_UNKNOWN.load(SeqCst) || IS_LOADING.load(SeqCst)
+}
+
+/// Python is about to start an extension module. CuPy loads dozens more between its pool's and its first array.
+pub fn on_import(name: &CStr, address: usize) {
+    if name == c"PyInit_memory" && CUPY.get().is_none() {
+        let path = loader::path_of(address).unwrap_or_default();
+        IS_LOADING.fetch_or(path.to_string_lossy().contains("/cupy/cuda/"), SeqCst);
+    } else if IS_LOADING.load(SeqCst) {
+        watch::observe(|watch| {
+            let python = watch.holders.held(watch)?;
+            python.global("cupy.cuda", "MemoryPool")?;
+            IS_LOADING.store(false, SeqCst);
+            IS_UNKNOWN.store(attach(&python).is_none(), SeqCst);
+            Some(())
+        });
+    }
+}
+
+fn attach(python: &Held) -> Option<()> {
+    let class = |name| python.global("cupy.cuda.memory", name).filter(|&class| python.has(class, flag::TYPE));
+    let (pool, chunk_class) = (class("MemoryPool")?, class("PooledMemory")?);
+    let (malloc, free) = (definition(python, pool, c"malloc")?, definition(python, chunk_class, c"free")?);
+    let malloc_async = class("MemoryAsyncPool").and_then(|class| definition(python, class, c"malloc"));
+    let (api, layout, destructor) = (*python.api, python.interpreter.layout, chunk_class + python.layout.type_dealloc);
+    // SAFETY: the definitions are verified, and the class is a live type. A reference is kept to it and to the string.
+    // Each replacement has the signature of what it replaces, and forwards to that.
+    unsafe {
+        let old =
+            |definition: *mut MethodDef| (transmute::<usize, Method>((*definition).function), (*definition).flags);
+        let mem = Some((api.PyUnicode_InternFromString)(c"mem".as_ptr())).filter(|&mem| mem != 0)?;
+        (api.Py_IncRef)(chunk_class);
+        CUPY.set(CuPy {
+            api,
+            layout,
+            chunk_class,
+            mem,
+            fields: AtomicUsize::new(0),
+            malloc: old(malloc),
+            malloc_async: malloc_async.map(old),
+            free: old(free).0,
+            destroy: field(destructor, 0),
+        })
+        .ok()?;
+        // A type that was made at run time is not in a module's data, and is writable too.
+        *(destructor as *mut extern "C-unwind" fn(Object)) = on_destroy;
+        let replace = |at: *mut MethodDef, new: Method| replace_word(&raw mut (*at).function as usize, new as usize);
+        malloc_async.map(|definition| replace(definition, on_malloc_async));
+        (replace(free, on_free) && replace(malloc, on_malloc)).then_some(())
+    }
+}
+
+/// A method object points to its definition, at an offset that depends on its kind. The pointer is told by what it
+/// leads to: data of a module, which names this method and a function of the same module.
+fn definition(python: &Held, class: Object, name: &CStr) -> Option<*mut MethodDef> {
+    // SAFETY: the class is a live type, and the words are within the method object.
+    let words: Vec<usize> = unsafe {
+        let method = python.entry(field(class, python.layout.type_dict), name.to_str().ok()?)?;
+        let size: usize = field(python.type_of(method), python.layout.type_basic_size);
+        (2 * WORD..size.min(8 * WORD)).step_by(WORD).map(|offset| field(method, offset)).collect()
+    };
+    let is_definition = |&address: &usize| {
+        let is_in = |module: &loader::Loaded| {
+            let [text, function, flags] = module.words(address, 3)?[..] else { return None };
+            let is_in_module = module.contains(text) && module.contains(text + name.count_bytes());
+            // SAFETY: that many bytes are in a loaded segment.
+            let is_named =
+                || unsafe { libc::strncmp(text as *const c_char, name.as_ptr(), name.count_bytes() + 1) } == 0;
+            let is_code = module.contains(function) && !module.has_data_at(function);
+            (is_in_module && is_named() && is_code && flags as c_int & METH_METHOD == 0).then_some(())
+        };
+        loader::each_module(is_in).is_some()
+    };
+    words.into_iter().find(is_definition).map(|address| address as *mut MethodDef)
+}
+
+fn cupy() -> &'static CuPy {
+    CUPY.get().unwrap_or_else(|| std::process::abort())
+}
+
+extern "C-unwind" fn on_malloc(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+    allocate(Way::Caching, cupy().malloc, pool, [a, b, c, d])
+}
+
+extern "C-unwind" fn on_malloc_async(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+    allocate(Way::Async, cupy().malloc_async.unwrap_or_else(|| std::process::abort()), pool, [a, b, c, d])
+}
+
+extern "C-unwind" fn on_free(chunk: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+    cupy().give_back(chunk);
+    (cupy().free)(chunk, a, b, c, d)
+}
+
+extern "C-unwind" fn on_destroy(chunk: Object) {
+    cupy().give_back(chunk);
+    (cupy().destroy)(chunk)
+}
+
+fn allocate(way: Way, (real, flags): (Method, c_int), pool: Object, [a, b, c, d]: [usize; 4]) -> Object {
+    let _scope = Scope::enter(Framework::CuPy, way, pool);
+    let pointer = real(pool, a, b, c, d);
+    watch::observe(|watch| {
+        let (inside, requested) = (scope::current()?, cupy().requested(flags, a, b));
+        match pointer {
+            0 => cupy().fail(watch, inside, requested),
+            // The driver's hooks record an async chunk.
+            _ if way == Way::Async => None,
+            _ => cupy().take(watch, inside, pointer, requested),
+        }
+    });
+    pointer
+}
+
+impl CuPy {
+    /// `None` for anything but a plain `int`, whose conversion could run the job's code.
+    fn number(&self, object: Object) -> Option<u64> {
+        // SAFETY: it is a live object, and the conversion of an `int` sets no error.
+        unsafe {
+            let is_int = field::<u64>(field(object, self.layout.object_type), self.layout.type_flags) & flag::LONG != 0;
+            is_int.then(|| (self.api.PyLong_AsLongLongAndOverflow)(object, &mut 0))?.try_into().ok()
+        }
+    }
+
+    fn requested(&self, flags: c_int, first: usize, count: usize) -> Option<u64> {
+        self.number(match flags {
+            METH_O => first,
+            // SAFETY: in this convention they are an array of arguments and its length.
+            _ if flags & METH_FASTCALL != 0 && count > 0 => unsafe { field(first, 0) },
+            _ => return None,
+        })
+    }
+
+    /// Lends `read` an attribute that C code gives. No error of the job's may be pending.
+    fn attribute<T>(&self, object: Object, name: Object, read: impl FnOnce(Object) -> Option<T>) -> Option<T> {
+        // SAFETY: both are live objects, and the result is a new reference or null.
+        unsafe { self.api.consume((self.api.PyObject_GetAttr)(object, name), read)? }
+    }
+
+    /// The address, the size and the device.
+    fn read(&self, chunk: Object, offset: usize) -> [u64; 3] {
+        // SAFETY: the callers give an offset at which these lie within the object.
+        unsafe { [field(chunk, offset), field(chunk, offset + WORD), field::<u32>(chunk, offset + 2 * WORD).into()] }
+    }
+
+    /// Finds the fields by holding the object's words against its attributes.
+    #[cold]
+    fn find_fields(&self, chunk: Object) -> Option<usize> {
+        let number = |name: &CStr| {
+            // SAFETY: the result is a new reference or null.
+            unsafe { self.api.consume((self.api.PyObject_GetAttrString)(chunk, name.as_ptr()), |it| self.number(it))? }
+        };
+        let expected = [c"ptr", c"size", c"device_id"].map(number);
+        // SAFETY: it is a live type.
+        let size: usize = unsafe { field(self.chunk_class, self.layout.type_basic_size) };
+        let mut offsets = (2 * WORD..=size.saturating_sub(3 * WORD)).step_by(WORD);
+        let found = offsets.find(|&offset| self.read(chunk, offset).map(Some) == expected);
+        self.fields.store(found.unwrap_or(0), SeqCst);
+        IS_UNKNOWN.store(found.is_none(), SeqCst);
+        found
+    }
+
+    fn take(&self, watch: &Watch, inside: Inside, pointer: Object, requested: Option<u64>) -> Option<()> {
+        let [address, bytes, device] = self.attribute(pointer, self.mem, |chunk| {
+            // SAFETY: it is a live object.
+            let is_chunk = unsafe { field::<Object>(chunk, self.layout.object_type) } == self.chunk_class;
+            let offset = Some(self.fields.load(SeqCst)).filter(|_| is_chunk && !IS_UNKNOWN.load(SeqCst))?;
+            Some(self.read(chunk, if offset == 0 { self.find_fields(chunk)? } else { offset }))
+        })?;
+        // A pool on top of some other allocator has taken no region, and is left to that one.
+        let memory = match watch.allocators.get(inside.allocator)?.place.memory {
+            Memory::Device(_) => Memory::Device(device as u32),
+            Memory::Managed => (HAS_MANAGED_POOL.store(true, SeqCst), Memory::Managed).1,
+            _ => return None,
+        };
+        let (origin, spot) = inside.origin(watch, false);
+        let mut chunk = Chunk::new(bytes, origin, None);
+        chunk.padding = requested.and_then(|requested| bytes.checked_sub(requested)?.try_into().ok());
+        Place { pool: POOL, memory }.take(watch, address, chunk, spot);
+        Some(())
+    }
+
+    fn give_back(&self, chunk: Object) {
+        watch::observe_if_started(|watch| {
+            let offset = Some(self.fields.load(SeqCst)).filter(|&offset| offset != 0)?;
+            let [address, _, device] = self.read(chunk, offset);
+            Place { pool: POOL, memory: Memory::Device(device as u32) }.give_back(watch, address);
+            let managed = Place { pool: POOL, memory: Memory::Managed };
+            HAS_MANAGED_POOL.load(SeqCst).then(|| managed.give_back(watch, address))
+        });
+    }
+
+    #[cold]
+    fn fail(&self, watch: &Watch, inside: Inside, requested: Option<u64>) -> Option<()> {
+        // SAFETY: the symbol is a pointer to the class.
+        let is_oom = unsafe { (self.api.PyErr_ExceptionMatches)(field(self.api.PyExc_MemoryError, 0)) } != 0;
+        (is_oom || inside.is_refused).then_some(())?;
+        let memory = inside.asked.or_else(|| watch.current_device());
+        let bytes = requested.and_then(|bytes| bytes.checked_next_multiple_of(UNIT));
+        let pool = if inside.way == Way::Async { inside.pool(watch, memory) } else { POOL };
+        let mut failure = verdicts::failure(watch, inside, bytes, (memory, pool));
+        failure.is_opaque = is_unknown();
+        watch.verdicts.report(watch, failure, None);
+        Some(())
+    }
+}

@@ -1,0 +1,83 @@
+//! A thread's stay inside the allocator of TensorFlow, JAX or CuPy. The driver calls that it makes there are that pool's,
+//! and their failures are only counted: the pool's own verdict follows.
+
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use whyoom_core::framework::Framework;
+use whyoom_core::ledger::{Memory, Origin, PoolKind};
+
+use super::tensorflow::annotation;
+use crate::watch::Watch;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Way {
+    /// It cuts chunks from regions of its own.
+    Caching,
+    Async,
+    /// It fills an async pool at the start, by taking memory and giving it back.
+    Preallocating,
+    /// It takes a region for each tensor.
+    Direct,
+}
+
+#[derive(Clone, Copy)]
+pub struct Inside {
+    pub framework: Framework,
+    pub way: Way,
+    /// The address of the allocator object.
+    pub allocator: usize,
+    /// It has called the driver, for this memory.
+    pub asked: Option<Memory>,
+    /// Its latest call of the driver failed.
+    pub is_refused: bool,
+}
+
+thread_local! {
+    static INSIDE: Cell<Option<Inside>> = const { Cell::new(None) };
+}
+
+/// Ends the stay when it is dropped, by an exception too.
+pub struct Scope(Option<Inside>, PhantomData<*const ()>);
+
+impl Scope {
+    pub fn enter(framework: Framework, way: Way, allocator: usize) -> Scope {
+        let outer = INSIDE.get();
+        let way = outer.map(|outer| outer.way).filter(|&way| way == Way::Preallocating).unwrap_or(way);
+        INSIDE.set(Some(Inside { framework, way, allocator, asked: None, is_refused: false }));
+        Scope(outer, PhantomData)
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        INSIDE.set(self.0);
+    }
+}
+
+pub fn current() -> Option<Inside> {
+    INSIDE.get()
+}
+
+pub fn note_answer(memory: Option<Memory>, is_refused: bool) {
+    INSIDE.set(INSIDE.get().map(|inside| Inside { asked: memory.or(inside.asked), is_refused, ..inside }));
+}
+
+impl Inside {
+    /// The pool that a region in this memory is for.
+    pub fn pool(self, watch: &Watch, memory: Option<Memory>) -> PoolKind {
+        match (self.way, memory) {
+            (Way::Caching, Some(memory)) => watch.allocators.place(self, memory).pool,
+            (Way::Async | Way::Preallocating, _) => PoolKind::AsyncOf(self.framework),
+            _ => PoolKind::Unpooled,
+        }
+    }
+
+    /// With the spot. `is_exact` for native frames of its own, and not a sample.
+    pub fn origin(self, watch: &Watch, is_exact: bool) -> (Origin, u64) {
+        match self.framework {
+            Framework::TensorFlow => annotation::with_op(|op| watch.stacks.in_framework(self.framework, op, is_exact)),
+            _ => watch.stacks.in_framework(self.framework, &[], is_exact),
+        }
+    }
+}

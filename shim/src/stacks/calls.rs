@@ -1,0 +1,134 @@
+//! Stacks for TensorFlow, JAX and CuPy. The first two allocate on threads of their own, which have no Python frames, so
+//! what those allocate is given the frames of the call that is waiting for them.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use whyoom_core::framework::Framework;
+use whyoom_core::ledger::Origin;
+use whyoom_core::stack::Stack;
+
+use super::python::{RawFrame, RawFrames};
+use super::{Known, Position, Stacks};
+use crate::hook::Call;
+use crate::settings::{SETTINGS, now};
+use crate::watch::{self, lock, thread_id};
+
+/// They end a key's frames, where PyTorch's keys have the address of a class or 0.
+const WAITER: usize = 1;
+const CHUNK: usize = 2;
+
+#[derive(Clone)]
+struct Waiter {
+    framework: Framework,
+    thread: u32,
+    call: u32,
+    spot: u64,
+    /// Python frames alone.
+    stack: Arc<Stack>,
+}
+
+#[derive(Default)]
+pub struct Calls {
+    waiters: Vec<Waiter>,
+    latest: u32,
+}
+
+thread_local! {
+    static OWN_CALL: Cell<u32> = const { Cell::new(0) };
+}
+
+/// Forwards a call in which the thread waits while the framework works.
+pub fn waiting<R>(framework: Framework, call: Call<R>) -> R {
+    struct Leave(u32);
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            let own = OWN_CALL.replace(self.0);
+            watch::observe_if_started(|watch| lock(&watch.stacks.known).calls.waiters.retain(|it| it.call != own));
+        }
+    }
+    let own = watch::observe_if_started(|watch| watch.stacks.begin_call(framework));
+    let _leave = own.map(|own| Leave(OWN_CALL.replace(own)));
+    (call.forward)()
+}
+
+impl Stacks {
+    fn begin_call(&self, framework: Framework) -> u32 {
+        let mut key = RawFrames::new();
+        let interpreter = self.python.read_frames(&mut key);
+        let depth = key.len();
+        key.push([WAITER, 0]);
+        let known = &mut *lock(&self.known);
+        let stack = known.interner.recall(&key).unwrap_or_else(|| {
+            let python = interpreter.map(|python| known.codes.resolve(python, &key[..depth])).unwrap_or_default();
+            known.interner.intern_as(&key, Stack::new(python, None, Vec::new(), false))
+        });
+        let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), super::spot(interpreter, &key[..depth], &stack));
+        known.calls.latest = call;
+        known.calls.waiters.push(Waiter { framework, thread: thread_id(), call, spot, stack });
+        call
+    }
+
+    /// The origin of what the framework is allocating for `op`, and its spot. Unless `is_exact`, the native frames are
+    /// those that were first seen under the same Python frames and op.
+    pub fn in_framework(&self, framework: Framework, op: &[u8], is_exact: bool) -> (Origin, u64) {
+        let mut key = RawFrames::new();
+        let interpreter = self.python.read_frames(&mut key);
+        let depth = key.len();
+        let mut known = lock(&self.known);
+        let waiter = if depth == 0 { known.waiter(framework, op) } else { None };
+        let inherited = waiter.as_ref().map(|waiter| &waiter.stack);
+        end_key(&mut key, inherited, op);
+        let has_python = depth > 0 || inherited.is_some_and(|stack| !stack.python.is_empty());
+        let is_sample = !is_exact && !SETTINGS.config.native_stacks && (has_python || !op.is_empty());
+        let stack = known.interner.recall(&key).filter(|_| is_sample).unwrap_or_else(|| {
+            let mut python = interpreter.map(|python| known.codes.resolve(python, &key[..depth])).unwrap_or_default();
+            python.extend(inherited.iter().flat_map(|stack| &stack.python).cloned());
+            let position = Position { python, op: (!op.is_empty()).then(|| String::from_utf8_lossy(op).into()) };
+            let sample = known.interner.sample(&position).filter(|_| is_sample);
+            drop(known);
+            let new = || Stack { op: position.op, ..Stack::new(position.python, None, self.native(), is_sample) };
+            if !is_sample {
+                let stack = new();
+                return lock(&self.known).interner.intern(stack);
+            }
+            let stack = sample.unwrap_or_else(|| Arc::new(new()));
+            lock(&self.known).interner.remember(&key, stack, inherited.cloned())
+        });
+        let own = || (thread_id(), OWN_CALL.get(), super::spot(interpreter, &key[..depth], &stack));
+        let (thread, call, spot) = waiter.map_or_else(own, |waiter| (waiter.thread, waiter.call, waiter.spot));
+        (Origin { stack, time: now(), thread, call, track: None }, spot)
+    }
+}
+
+fn end_key(key: &mut RawFrames, inherited: Option<&Arc<Stack>>, op: &[u8]) {
+    key.push([CHUNK, inherited.map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
+    key.extend(op.chunks(size_of::<RawFrame>()).map(|text| {
+        let mut bytes = [0; size_of::<RawFrame>()];
+        bytes[..text.len()].copy_from_slice(text);
+        let both = u128::from_ne_bytes(bytes);
+        [both as usize, (both >> usize::BITS) as usize]
+    }));
+}
+
+impl Known {
+    /// Where threads wait at different lines, it is the one under which this op has been seen before, or none.
+    fn waiter(&self, framework: Framework, op: &[u8]) -> Option<Waiter> {
+        let mut waiters: SmallVec<[&Waiter; 8]> =
+            self.calls.waiters.iter().filter(|waiter| waiter.framework == framework).collect();
+        let is_settled = |waiters: &[&Waiter]| waiters.windows(2).all(|two| Arc::ptr_eq(&two[0].stack, &two[1].stack));
+        // A single op runs on the thread that calls it.
+        if waiters.iter().any(|waiter| waiter.stack.calls_own_function) {
+            waiters.retain(|waiter| waiter.stack.calls_own_function);
+        }
+        if !is_settled(&waiters) {
+            waiters.retain(|waiter| {
+                let mut key = RawFrames::new();
+                end_key(&mut key, Some(&waiter.stack), op);
+                !op.is_empty() && self.interner.recall(&key).is_some()
+            });
+        }
+        waiters.first().filter(|_| is_settled(&waiters)).map(|&waiter| waiter.clone())
+    }
+}
