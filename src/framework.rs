@@ -78,6 +78,7 @@ fn in_others(file: &str, function: &str) -> Option<Role> {
     const LOADERS: [&str; 4] =
         ["keras/src/saving/", "/tensorflow/python/checkpoint/", "/tensorflow/python/saved_model/", "/orbax/"];
     const TREES: [&str; 3] = ["/jax/_src/tree_util.py", "/tensorflow/python/util/nest_util.py", "/keras/src/tree/"];
+    const GRADIENTS: [&str; 2] = ["/tensorflow/python/eager/imperative_grad.py", "/jax/_src/interpreters/ad.py"];
     const FLAX: [&str; 3] = ["/flax/core/scope.py", "/flax/nnx/nn/", "/equinox/nn/"];
     let is_in = |places: &[&str]| places.iter().any(|place| file.contains(place));
     match function {
@@ -86,7 +87,7 @@ fn in_others(file: &str, function: &str) -> Option<Role> {
         "param" | "__init__" if is_in(&FLAX) => Some(Role::Weights),
         _ if is_in(&LOADERS) => Some(Role::Weights),
         _ if file.contains("keras/src/optimizers/") => Some(Role::Optimiser),
-        _ if file.ends_with("/tensorflow/python/eager/imperative_grad.py") => Some(Role::Backward),
+        _ if is_in(&GRADIENTS) => Some(Role::Backward),
         _ => (function.contains("map") && is_in(&TREES)).then_some(Role::Tree),
     }
 }

@@ -138,6 +138,12 @@ impl Stack {
         self.native.iter().filter_map(|frame| frame.module.as_deref()).find(|module| !is_cuda_itself(module.name()))
     }
 
+    /// Whether the two differ only inside libraries, as do a function's first call and its later ones.
+    pub fn has_own_lines_of(&self, other: &Stack) -> bool {
+        let is_own = |frame: &&PythonFrame| !is_python_library(&frame.code.file) || frame.code.file == "<string>";
+        self.python.iter().filter(is_own).eq(other.python.iter().filter(is_own))
+    }
+
     /// Whether the two are the same but for one frame, as are a call and its retry a few lines further down.
     pub fn is_nearly(&self, other: &Stack) -> bool {
         let python = self.python.iter().zip(&other.python).filter(|(a, b)| a != b).count();

@@ -2,6 +2,8 @@ import pytest
 from dev.cache import TARGET, build
 from harness import Runner
 
+pytest.register_assert_rewrite("corpus")
+
 
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):

@@ -15,6 +15,7 @@ CLI = TARGET / "release/whyoom"
 # Compiling PyTorch anew would take most of each run.
 BYTECODE = TARGET / "bytecode"
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
+SETTINGS = ("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")
 MIB = 1 << 20
 TOO_MUCH = 1 << 40
 CONTEXT = 24 * MIB
@@ -49,7 +50,7 @@ class Runner:
     shim: Path
 
     def bare(self, *command, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_"))}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         environment = inherited | {"LD_LIBRARY_PATH": device(), "PYTHONPYCACHEPREFIX": BYTECODE} | variables
         done = subprocess.run(

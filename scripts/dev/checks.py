@@ -7,6 +7,7 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,22 +105,27 @@ def runs_out(job: Job) -> str:
     return f"{theirs['in_use'] // MIB} MiB in use, {rest // MIB} MiB unattributed, other processes: {listed}"
 
 
-def is_diagnosed(job: Job) -> str:
-    try:
-        done = subprocess.run(job.watched(), env=job.environment, capture_output=True, timeout=LONGEST_JOB_SECONDS)
-    except subprocess.TimeoutExpired:
-        raise Failed("it took too long") from None
-    (job.folder / "stderr").write_bytes(done.stderr)
-    if not job.reports("growth") or not job.reports("oom"):
-        raise Failed(f"a report is missing; exit status {done.returncode}: {done.stderr[-400:]!r}")
-    first, last = job.reports("growth")[0], job.reports("oom")[-1]
-    for report in [first, last]:
-        found = [(finding["cause"], finding["holder"]) for finding in report["findings"]]
-        if found[:1] != [("retained-graph", "losses")] or report["notes"]:
-            raise Failed(f"the {report['trigger']} report has {found}, and the notes {report['notes']}")
-    if last["request"]["outcome"] != "fatal":
-        raise Failed(f"the outcome is {last['request']['outcome']}")
-    return f"warned at step {first['growth']['steps']}, with the cause and the holder"
+def dies_of(cause: str, holder: str | None = None, *, is_warned: bool = True) -> Callable[[Job], str]:
+    def judge(job: Job) -> str:
+        try:
+            done = subprocess.run(job.watched(), env=job.environment, capture_output=True, timeout=LONGEST_JOB_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise Failed("it took too long") from None
+        (job.folder / "stderr").write_bytes(done.stderr)
+        warnings, ooms = job.reports("growth"), job.reports("oom")
+        if bool(warnings) != is_warned or len(ooms) != 1:
+            counts = f"{len(warnings)} growth and {len(ooms)} OOM reports"
+            raise Failed(f"{counts}; exit status {done.returncode}: {done.stderr[-400:]!r}")
+        for report in warnings[:1] + ooms:
+            found = [(finding["cause"], finding["holder"]) for finding in report["findings"]]
+            if found[:1] != [(cause, holder)] or report["notes"]:
+                raise Failed(f"the {report['trigger']} report has {found}, and the notes {report['notes']}")
+        if ooms[0]["request"]["outcome"] != "fatal":
+            raise Failed(f"the outcome is {ooms[0]['request']['outcome']}")
+        warned = f", warned of at step {warnings[0]['growth']['steps']}" if warnings else ""
+        return cause + (f", held by {holder}" if holder else "") + warned
+
+    return judge
 
 
 def stays_silent(job: Job) -> str:

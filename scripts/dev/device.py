@@ -19,7 +19,7 @@ from .packages import CUDAS, CUDNNS, EMPTY_LIBRARIES, cuda, exports, runtime_nam
 
 SOURCES = ROOT / "tests/device"
 
-DRIVER_WORK = re.compile(r"cu(Launch(Cooperative)?Kernel|MemcpyPeer|FuncSet|StreamWaitEvent|StreamQuery)")
+DRIVER_WORK = re.compile(r"cu(Launch(Cooperative)?Kernel|MemcpyPeer|FuncSet|StreamQuery)")
 RUNTIME_WORK = re.compile(
     r"__cudaLaunchKernel|cuda(Launch(Cooperative)?Kernel|Memset|Memcpy(2D|Peer)|FuncSet|StreamWaitEvent|StreamQuery"
     r"|GetFuncBySymbol|GraphLaunch|Graph(Exec)?Destroy|GraphGetNodes|DeviceSetGraphMemAttribute)"

@@ -15,7 +15,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         false => format!("{} tensors from {steps} steps are still on the device and hold {bytes}", pile.blames.len()),
     };
     let stack = &pile.lead.track.stack;
-    if let Some(terms) = terms::of(pile.lead.pieces.first().and_then(|piece| piece.framework)) {
+    if let Some(terms) = terms::of(pile.lead.framework()) {
         let fix = match stack.role {
             _ if pile.lead.is_swelling => terms.join,
             Role::Weights | Role::Optimiser => terms.rebuild,

@@ -62,7 +62,12 @@ impl<'a> Case<'a> {
             let (a, b) = (&trend.track.stack, failure.map(|failure| &failure.origin.stack));
             b.is_some_and(|b| a.python == b.python && (!a.python.is_empty() || a.is_nearly(b)))
         };
-        trends.retain(|trend| is_failing(trend) || !(trend.is_brief || (trend.is_filling && report.growth.is_none())));
+        // Outside PyTorch nothing marks a loop that builds weights. It is over unless the failed line has run during it.
+        let is_over = |trend: &Trend| match failure.filter(|_| trend.is_idle && trend.is_unmarked()) {
+            Some(failure) => !snapshot.has_run_since(&failure.origin.stack, &trend.track.climb.first.clock),
+            None => trend.is_filling && report.growth.is_none(),
+        };
+        trends.retain(|trend| is_failing(trend) || !(trend.is_brief || is_over(trend)));
         // A loop that left a few tensors in a larger idle cache has fragmented the pool, and is over.
         let cached = device.ledger.cached_bytes;
         let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
@@ -110,8 +115,7 @@ impl<'a> Case<'a> {
 
     /// The one whose request failed.
     pub fn framework(&self) -> Option<Framework> {
-        let failure = self.failure?;
-        failure.pool.framework().or_else(|| failure.origin.stack.framework())
+        self.failure?.framework()
     }
 
     /// Of the main pool, where its limit is known.
@@ -119,7 +123,8 @@ impl<'a> Case<'a> {
         let kind = self.main_pool()?;
         let (pool, total) = (self.snapshot.pools.get(&kind)?, self.device.total_bytes?);
         let usual = total.saturating_sub(kind.framework()?.usual_reserve(total));
-        Some(Cap { limit: pool.limit?, reserved: pool.reserved, usual })
+        // TensorFlow loses count of its limit once the driver has rounded a region up beyond it.
+        Some(Cap { limit: pool.limit.filter(|&limit| limit >= pool.reserved)?, reserved: pool.reserved, usual })
     }
 
     /// How much more the main pool would have had, if others had not held these bytes.

@@ -37,7 +37,7 @@ pub struct Piece {
     made: Time,
     /// A weight that this forward pass or the last one has used.
     is_in_use: bool,
-    pub framework: Option<Framework>,
+    framework: Option<Framework>,
 }
 
 pub struct Trend<'a> {
@@ -60,6 +60,17 @@ pub struct Trend<'a> {
     pub is_filling: bool,
     /// It has too few rises to be a trend on that evidence alone.
     pub is_brief: bool,
+}
+
+impl Trend<'_> {
+    pub fn framework(&self) -> Option<Framework> {
+        self.pieces.first()?.framework
+    }
+
+    /// Its framework shows no backward passes, and seldom which tensors are weights.
+    pub fn is_unmarked(&self) -> bool {
+        self.framework().is_some_and(|framework| framework != Framework::PyTorch)
+    }
 }
 
 pub fn find(device: &DeviceSnapshot) -> Vec<Trend<'_>> {
@@ -189,6 +200,10 @@ fn judge<'a>(
     let (risen, span) = ((last.bytes - from.bytes) as f64, (step(&last) - step(&from)) as f64);
     let is_idle = last.clock.work == older.clock.work;
     let is_plain_loading = last.clock.frees == older.clock.frees && (has_varied_sizes || last.rises < MORE_THAN_LAYERS);
+    // TensorFlow and JAX would have run a compiled function, had this been a training loop.
+    let is_compiling =
+        matches!(pieces.first().and_then(|it| it.framework), Some(Framework::TensorFlow | Framework::Jax));
+    let is_building = is_compiling && last.rises < MORE_THAN_LAYERS;
     let is_in_constructor = track.stack.python.iter().any(|frame| frame.code.function.ends_with("__init__"));
     Some(Trend {
         track,
@@ -203,7 +218,7 @@ fn judge<'a>(
         is_swelling,
         is_rising,
         is_idle,
-        is_filling: is_idle && (is_plain_loading || is_in_constructor),
+        is_filling: is_idle && (is_plain_loading || is_building || is_in_constructor),
         is_brief: last.rises < FEWEST_RISES && kind != Kind::OldGraphs,
     })
     .filter(|trend| !(trend.is_brief && is_idle))

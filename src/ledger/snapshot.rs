@@ -1,6 +1,7 @@
 //! A copy of the ledger, from which a report is made with the lock released.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -8,6 +9,7 @@ use super::books::Pool;
 use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
 use super::{Track, TrackId};
 use crate::chunk_map::Span;
+use crate::stack::Stack;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -30,6 +32,8 @@ pub struct DeviceSnapshot {
     pub clock: Clock,
     /// Those that have risen, or whose requests have grown.
     pub tracks: Vec<(TrackId, Track)>,
+    /// The stack of every track that a loop has come round to, with the count of allocations at its latest.
+    pub repeats: Vec<(Arc<Stack>, u64)>,
     /// The chunks that autograd pins, by address.
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
@@ -40,6 +44,11 @@ impl DeviceSnapshot {
     /// The chunks of every pool, each with its address.
     pub fn chunks(&self) -> impl Iterator<Item = &(u64, Chunk)> {
         self.pools.values().flat_map(|pool| &pool.chunks)
+    }
+
+    /// Whether these lines of the job are in a loop that has run since then.
+    pub fn has_run_since(&self, stack: &Stack, then: &Clock) -> bool {
+        self.repeats.iter().any(|(other, latest)| *latest > then.allocations && other.has_own_lines_of(stack))
     }
 
     pub fn in_use(&self) -> u64 {
@@ -85,6 +94,7 @@ impl Ledger {
                 driver_pools: books.driver_pools.iter().copied().collect(),
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
+                repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {

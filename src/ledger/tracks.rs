@@ -122,6 +122,10 @@ impl Track {
         }
     }
 
+    pub(super) fn latest_repeat(&self) -> Option<(Arc<Stack>, u64)> {
+        (self.visits > 1).then(|| (self.stack.clone(), self.latest.allocations))
+    }
+
     /// What counts towards a warning.
     pub fn piled(&self) -> u64 {
         if self.climb.is_long() { self.climb.last.bytes.saturating_sub(self.given_back) } else { 0 }

@@ -2,6 +2,7 @@
 
 use super::{Entry, Oom, Publisher, Waiting};
 use crate::diagnose::Draft;
+use crate::framework::Framework;
 use crate::render;
 use crate::report::{self, Failure, Outcome};
 
@@ -17,6 +18,13 @@ impl Oom {
         match ending {
             _ if self.written.1 == Some(Outcome::Fatal) => self.written.1,
             Ending::UncaughtOom if is_latest => Some(Outcome::Fatal),
+            // JAX may raise the error much later, when the result is read.
+            _ if self.has_gone_on
+                && ending != Ending::Status(0)
+                && self.failure.framework() == Some(Framework::Jax) =>
+            {
+                None
+            }
             _ if self.has_gone_on => Some(Outcome::Caught),
             // An exception can end any other thread with no effect on the status.
             Ending::Status(0) => (self.catcher == std::process::id()).then_some(Outcome::Caught),

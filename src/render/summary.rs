@@ -132,7 +132,7 @@ fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
                 share * 100.0
             )
         });
-        let limit = pool.limit_bytes.filter(|_| !pool.is_unpooled());
+        let limit = pool.limit_bytes.filter(|&limit| !pool.is_unpooled() && Some(limit) >= pool.reserved_bytes);
         let limit = limit.map_or(String::new(), |limit| format!(" Limit: {}.", Bytes(limit)));
         put!(out, "Peak in use: {}.{limit}{}", Bytes(device.peak_in_use_bytes), gaps.unwrap_or_default());
     }

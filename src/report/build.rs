@@ -10,6 +10,7 @@ use super::{
     Device, DeviceProbe, Growth, MemoryKind, Process, Report, Request, SCHEMA, Trigger, accounts, pools, sites,
 };
 use crate::diagnose::{Draft, Evidence};
+use crate::framework::Framework;
 use crate::ledger::{self, Memory, Origin, PoolKind, Snapshot, Time};
 use crate::shape::Shape;
 use crate::stack::Stack;
@@ -48,6 +49,10 @@ impl Failure {
             refused_bytes: None,
             is_opaque: false,
         }
+    }
+
+    pub fn framework(&self) -> Option<Framework> {
+        self.pool.framework().or_else(|| self.origin.stack.framework())
     }
 
     /// Whether a later call is another try at this one: through the same stack with any size, or, if it is the thread's

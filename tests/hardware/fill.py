@@ -1,6 +1,7 @@
 """Fills the device through the framework that is named, prints its figures, and waits for stdin to close."""
 
 import json
+import os
 import sys
 
 BLOCK = 64 << 20
@@ -25,26 +26,56 @@ def pytorch():
 def cupy():
     import cupy
 
+    pool = cupy.get_default_memory_pool()
+    kept.extend([cupy.ones(size) * 2 for size in range(1, 5000, 100)][::3])
     try:
         while True:
             kept.append(cupy.empty(BLOCK, dtype="uint8"))
     except cupy.cuda.memory.OutOfMemoryError:
         free, total = cupy.cuda.runtime.memGetInfo()
-        return {"in_use": cupy.get_default_memory_pool().total_bytes(), "free": free, "total": total}
+        figures = {"in_use": pool.used_bytes(), "reserved": pool.total_bytes()}
+        return {"pool": "cupy", "free": free, "total": total, **figures}
 
 
 def jax():
-    """With the platform allocator each array is a driver call. JAX keeps some scratch memory beside them."""
     import jax
-    import numpy
 
-    gpu = jax.devices("gpu")[0]
     try:
         while True:
-            kept.append(jax.device_put(numpy.zeros(BLOCK, "uint8"), gpu).block_until_ready())
+            kept.append(jax.numpy.zeros(BLOCK, "uint8").block_until_ready())
     except (RuntimeError, ValueError) as error:
         assert "RESOURCE_EXHAUSTED" in str(error), error
+        stats = kept[0].device.memory_stats()
+    # Only the BFC pool keeps exact figures. The others have scratch memory beside the arrays.
+    if "XLA_PYTHON_CLIENT_ALLOCATOR" in os.environ:
         return {"in_use": sum(array.nbytes for array in kept), "beside": BLOCK}
+    # The zero that the failed array was to be filled with has gone by now.
+    return {"pool": "jax", "in_use": stats["bytes_in_use"], "beside": 256, "reserved": stats["pool_bytes"]}
+
+
+def tensorflow():
+    import tensorflow as tf
+
+    try:
+        while True:
+            kept.append(tf.zeros(BLOCK // 4))
+    except tf.errors.ResourceExhaustedError:
+        return {
+            "pool": "tensorflow",
+            "in_use": tf.config.experimental.get_memory_info("GPU:0")["current"],
+            "beside": 256,
+        }
+
+
+def numba():
+    from numba import cuda
+
+    try:
+        while True:
+            kept.append(cuda.device_array(BLOCK, "uint8"))
+    except Exception as error:
+        assert "OUT_OF_MEMORY" in str(error), error
+        return {"in_use": BLOCK * len(kept)}
 
 
 print(json.dumps(globals()[sys.argv[1]]()), flush=True)

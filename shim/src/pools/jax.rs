@@ -17,7 +17,7 @@ use whyoom_core::stack::Module;
 use whyoom_core::symbols;
 
 use super::xla::bfc::{METHODS, Methods};
-use super::xla::{ASYNC, BFC, DIRECT, SOURCES};
+use super::xla::{BFC, DIRECT, PLAIN, SOURCES};
 use crate::hook::{Call, Hook};
 use crate::loader::{self, replace_word};
 use crate::stacks::calls::waiting;
@@ -93,7 +93,7 @@ fn attach(api: usize) -> Option<()> {
     place.set(Plugin { addresses, methods: methods.filter(is_hooked) }).ok()?;
 
     for name in OTHER_VTABLES {
-        [SOURCES, ASYNC, DIRECT].into_iter().flatten().for_each(|hook| _ = table.replace(table.vtable(name), hook));
+        [SOURCES, PLAIN, DIRECT].into_iter().flatten().for_each(|hook| _ = table.replace(table.vtable(name), hook));
     }
     // `PJRT_Api` begins with its size.
     let bytes = *words(api, WORD)?.1.first()?;
@@ -102,7 +102,7 @@ fn attach(api: usize) -> Option<()> {
 }
 
 fn read_symbols(module: &Module) -> Option<FxHashMap<&'static CStr, Span>> {
-    let rows = [BFC, SOURCES, ASYNC, DIRECT, CALLS].into_iter().flatten().map(|hook| hook.name);
+    let rows = [BFC, SOURCES, PLAIN, DIRECT, CALLS].into_iter().flatten().map(|hook| hook.name);
     let names: Vec<&CStr> = rows.chain(METHODS).chain(OTHER_VTABLES).chain([BFC_VTABLE]).collect();
     let _safe = SafeIo::begin();
     // SAFETY: the job has this file mapped already, and would not survive a change to it either.

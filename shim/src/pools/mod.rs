@@ -31,7 +31,7 @@ pub static HOOKS: &[&[&Hook]] = &[
     holder::RETURNING,
     xla::BFC,
     xla::SOURCES,
-    xla::ASYNC,
+    xla::PLAIN,
     xla::DIRECT,
     tensorflow::CALLS,
     tensorflow::shapes::OBSERVERS,

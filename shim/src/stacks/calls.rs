@@ -98,7 +98,8 @@ impl Stacks {
         });
         let own = || (thread_id(), OWN_CALL.get(), super::spot(interpreter, &key[..depth], &stack));
         let (thread, call, spot) = waiter.map_or_else(own, |waiter| (waiter.thread, waiter.call, waiter.spot));
-        (Origin { stack, time: now(), thread, call, track: None }, spot)
+        // One instruction sends its arguments to the device, and then makes the call.
+        (Origin { stack, time: now(), thread, call, track: None }, spot ^ u64::from(call != 0))
     }
 }
 

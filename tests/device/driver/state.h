@@ -88,3 +88,7 @@ int device_of(CUstream stream);
 #define ENTER_CONTEXT \
     ENTER;            \
     TRY(check_context())
+// A stream that was created carries its context. The default streams are the current context's.
+#define ENTER_STREAM(stream) \
+    ENTER;                   \
+    if (stream <= CU_STREAM_PER_THREAD) TRY(check_context())

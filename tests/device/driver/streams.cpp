@@ -67,8 +67,13 @@ CUresult cuEventDestroy_v2(CUevent event) {
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventRecord(CUevent event, CUstream) {
-    ENTER_CONTEXT;
+CUresult cuStreamWaitEvent(CUstream stream, CUevent, unsigned) {
+    ENTER_STREAM(stream);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    ENTER_STREAM(stream);
     *event = {simSetting("SIM_EVENT_QUERIES", 0), synchronisations};
     return CUDA_SUCCESS;
 }

@@ -123,3 +123,9 @@ cudaError_t cudaMemcpy(void *to, const void *, size_t bytes, cudaMemcpyKind kind
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind, cudaStream_t) {
     return cudaMemcpy(to, from, bytes, kind);
 }
+
+// Only the default pool can be a device's current one.
+cudaError_t cudaDeviceSetMemPool(int device, cudaMemPool_t pool) {
+    cudaMemPool_t usual;
+    return cudaDeviceGetDefaultMemPool(&usual, device) ?: pool == usual ? cudaSuccess : cudaErrorNotSupported;
+}

@@ -7,6 +7,7 @@ use std::ffi::c_int;
 
 use whyoom_core::framework::Framework;
 
+use super::xla::BFC;
 use super::xla::bfc::{METHODS, Methods};
 use crate::loader;
 use crate::stacks::calls::waiting;
@@ -22,10 +23,11 @@ wrappers! { CALLS:
     ) -> () => |call| waiting(Framework::TensorFlow, call);
 }
 
-/// The BFC allocator's methods, if this vtable has them all.
+/// The BFC allocator's methods, if this vtable has them all, and leads to both of the hooks.
 pub fn methods(vtable: usize) -> Option<Methods> {
     let slots = loader::each_module(|module| module.words(vtable, MOST_SLOTS))?;
     let find = |name| loader::each_module(|module| module.symbol(name).filter(|address| slots.contains(address)));
+    BFC.iter().all(|hook| find(hook.name).is_some_and(loader::is_ours)).then_some(())?;
     let [size, stats, memory] = METHODS.map(find);
     // SAFETY: each was found by its name, and is in the vtable.
     Some(unsafe { Methods::new([size?, stats?, memory?]) })

@@ -84,7 +84,7 @@ impl Methods {
         (self.get_stats)(&mut stats, this);
         let Stats { in_use, peak, largest, limit, has_limit, .. } = stats;
         let are_chunks = [in_use, peak, largest].iter().all(|bytes| bytes % SMALLEST_CHUNK == 0);
-        (are_chunks && has_limit == 1 && in_use <= peak && largest <= peak && peak <= limit).then_some(stats)
+        (are_chunks && has_limit == 1 && in_use <= peak && largest <= peak && limit > 0).then_some(stats)
     }
 }
 
@@ -138,6 +138,10 @@ fn trusted(watch: &Watch, inside: Inside, known: Allocator, is_right: impl Fn(Me
     let found = found.filter(|&(methods, _)| is_right(methods));
     if let Some((_, stats)) = &found {
         watch.limit(known.place, stats.limit);
+    }
+    // Its chunks so far are in the ledger, so it is too late for doubt.
+    if let Trust::Trusted(methods) = known.trust {
+        return Some(methods);
     }
     let methods = found.map(|(methods, _)| methods);
     watch.allocators.set_trust(inside.allocator, methods.map_or(Trust::Doubted, Trust::Trusted));

@@ -36,18 +36,21 @@ wrappers! { SOURCES by Object:
         -> u64 => |call| bfc::extend(call, got);
 }
 
-wrappers! { ASYNC by Object:
+// The allocators that leave each tensor to the driver
+wrappers! { PLAIN by Object:
     _ZN15stream_executor27GpuCudaMallocAsyncAllocator11AllocateRawEmm(this: usize, alignment: usize, bytes: usize)
-        -> usize => |call| allocate_async(call, this, bytes as u64);
+        -> usize => |call| allocate(call, Way::Async, this, bytes as u64);
+    _ZN15stream_executor29StreamExecutorMemoryAllocator11AllocateRawEmm(this: usize, alignment: usize, bytes: usize)
+        -> usize => |call| allocate(call, Way::Direct, this, bytes as u64);
     _ZN15stream_executor27GpuCudaMallocAsyncAllocator29SetStreamAndPreallocateMemoryEPv(this: usize, stream: usize)
         -> () => |call| preallocate(call, this);
-    // The base class's, which drops the attributes and calls the first row.
+    // The base class's, which drops the attributes and calls one of the first two rows.
     _ZN3tsl9Allocator11AllocateRawEmmRKNS_20AllocationAttributesE(
         this: usize, alignment: usize, bytes: usize, attributes: Attributes
     ) -> usize => |call| with_attributes(call, attributes);
 }
 
-// The `platform` allocator, under its old name and its new. The result is returned through `out`.
+// The `platform` allocator of older releases, under both its names. The result is returned through `out`.
 wrappers! { DIRECT:
     _ZN15stream_executor29StreamExecutorMemoryAllocator8AllocateEimbl(
         out: usize, this: usize, device: usize, bytes: u64, may_retry: usize, space: usize
@@ -96,8 +99,8 @@ fn preallocate(call: Call<()>, this: usize) {
 }
 
 /// The driver's hooks record the chunk.
-fn allocate_async(call: Call<usize>, this: usize, bytes: u64) -> usize {
-    let (_scope, is_optional) = (enter(Way::Async, this), IS_OPTIONAL.take());
+fn allocate(call: Call<usize>, way: Way, this: usize, bytes: u64) -> usize {
+    let (_scope, is_optional) = (enter(way, this), IS_OPTIONAL.take());
     let address = (call.forward)();
     if address == 0 {
         fail_if_refused(bytes, is_optional);

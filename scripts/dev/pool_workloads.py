@@ -1,0 +1,58 @@
+"""What scripts/bench times in TensorFlow, JAX and CuPy: as little work as can be for each chunk.
+
+It prints the seconds for one chunk, and how many chunks it made in all.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+
+DEPTH, CHUNKS, REPEATS = 20, 500, 200
+
+
+def tensorflow() -> Callable[[], object]:
+    """Ops of one graph, which run on TensorFlow's own threads."""
+    import tensorflow as tf
+
+    tf.config.threading.set_inter_op_parallelism_threads(1)
+
+    def graph() -> None:
+        with tf.name_scope("model/encoder_block/feed_forward"):
+            for _ in range(CHUNKS):
+                tf.raw_ops.Empty(shape=[4, 32], dtype=tf.float32)
+
+    function: Callable[[], object] = tf.function(graph, autograph=False).get_concrete_function()
+    return function
+
+
+def jax() -> Callable[[], object]:
+    """Results of one compiled function."""
+    import jax
+
+    x = jax.numpy.zeros((CHUNKS, 128))
+    split = jax.jit(list)
+    return lambda: jax.block_until_ready(split(x)[0])
+
+
+def cupy() -> Callable[[], object]:
+    import cupy
+
+    def arrays() -> None:
+        for _ in range(CHUNKS):
+            cupy.ndarray(128, "float32")
+
+    return arrays
+
+
+def timed(work: Callable[[], object], depth: int) -> float:
+    if depth > 0:
+        return timed(work, depth - 1)
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+if __name__ == "__main__":
+    work = globals()[sys.argv[1]]()
+    print(json.dumps({"chunk": min(timed(work, DEPTH) for _ in range(REPEATS)) / CHUNKS, "chunks": CHUNKS * REPEATS}))

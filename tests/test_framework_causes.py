@@ -1,0 +1,106 @@
+"""The causes in TensorFlow, JAX, CuPy, Numba and libtorch, each with its fix in that framework's terms."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+from corpus import Case, check, command, leak
+from dev.packages import jax, pytorch, site_packages, tensorflow
+from harness import MIB, PROGRAMS, line_of, pool
+
+TF, JAX, CUPY, NUMBA = "in_tensorflow.py", "in_jax.py", "in_cupy.py", "in_numba.py"
+TENSORS, CROWDED = "accumulating-tensors", {"SIM_OTHER_MIB": 650}
+SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+CORPUS = [
+    Case(TF, "next_word", "oversized-request", advice="the layer's width of 250000"),
+    leak(TF, "kept_logits", TENSORS, None, "x.numpy()"),
+    Case(TF, "large_batch", "does-not-fit", advice="Lower batch_size"),
+    Case(TF, "checkerboard", "fragmentation", advice="TF_GPU_ALLOCATOR", settings={"SIM_MIB": 1025}),
+    Case(TF, "low_limit", "pool-limit", advice="memory_limit"),
+    Case(TF, "crowded", "other-process", advice="another GPU", settings=CROWDED),
+    leak(JAX, "kept_checkpoints", TENSORS, None, "jax.device_get(x)"),
+    Case(JAX, "kernel_matrix", "oversized-request", advice="jax.lax.map"),
+    Case(JAX, "two_copies", "does-not-fit", advice="donate_argnums"),
+    Case(JAX, "small_share", "pool-limit", advice=SHARE, settings={SHARE: 0.2}),
+    Case(JAX, "crowded", "other-process", advice="another GPU", settings=CROWDED),
+    leak(CUPY, "kept_frames", TENSORS, None, "x.get()"),
+    Case(CUPY, "all_pairs", "oversized-request", advice="broadcast"),
+    Case(CUPY, "many_fields", "does-not-fit", advice="in place"),
+    Case(CUPY, "split_block", "fragmentation", advice="free_all_blocks"),
+    Case(CUPY, "pool_limit", "pool-limit", advice="set_limit"),
+    Case(CUPY, "crowded", "other-process", advice="another GPU", settings=CROWDED),
+    leak(NUMBA, "kept_results", TENSORS, None, "copy_to_host"),
+    Case(NUMBA, "whole_volume", "oversized-request", advice="device array's shape"),
+]
+BY_NAME = {case.name: case for case in CORPUS}
+STARVED = Path(__file__).parent / "hardware/starved.py"
+each_case = pytest.mark.parametrize("case", CORPUS, ids=lambda case: f"{case.file}-{case}")
+
+
+@each_case
+def test_the_first_finding_names_the_cause_and_the_line(run, case):
+    result = run(*command(run, case), **case.settings)
+    check(result, case)
+    report = result.reports("oom")[-1]
+    assert "torch" not in str(report["findings"]).lower()
+    if case.name == "next_word":
+        assert "writer" in report["findings"][0]["op"] and "/words" in report["findings"][0]["evidence"]
+        assert "float32[2048, 250000]" in report["findings"][0]["evidence"]
+    if case.name == "kept_logits":
+        assert "head" in report["findings"][0]["op"]
+        assert report["findings"][0]["rise"]["bytes_per_step"] == pytest.approx(8 * MIB, rel=0.05)
+
+
+@each_case
+def test_the_advice_cures_it(run, case):
+    result = run(*command(run, case), "fixed", **case.fixed_settings)
+    assert result.status == 0 and result.is_silent(), result.stderr
+
+
+@pytest.mark.parametrize("file", [TF, JAX])
+def test_building_loading_and_training_are_not_growth(run, file):
+    result = run(*command(run, Case(file, "healthy", "")), SIM_MIB=1500, WHYOOM_AT_EXIT=1)
+    assert result.status == 0 and [report["trigger"] for report in result.reports()] == ["exit"], result.stderr
+    assert result.report("exit")["devices"][0]["peak_in_use_bytes"] > 400 * MIB
+
+
+@pytest.mark.parametrize("allocator", ["platform", "cuda_async"])
+def test_jaxs_other_allocators_give_the_same_answer(run, allocator):
+    case = BY_NAME["kept_checkpoints"]
+    check(run(*command(run, case), XLA_PYTHON_CLIENT_ALLOCATOR=allocator), case)
+
+
+def test_tensorflows_async_allocator_gives_the_same_answer(run):
+    case = BY_NAME["kept_logits"]
+    check(run(*command(run, case), TF_GPU_ALLOCATOR="cuda_malloc_async"), case)
+
+
+def test_jaxs_usual_share_is_no_cause_but_the_fix_offers_more(run):
+    [finding] = run(jax("0.6"), PROGRAMS / "causes" / JAX, "two_copies").reports("oom")[-1]["findings"]
+    assert finding["cause"] == "does-not-fit" and SHARE in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("name", "python", "cure"),
+    [("jax", jax, "XLA_PYTHON_CLIENT_PREALLOCATE=false"), ("tensorflow", tensorflow, "TF_FORCE_GPU_ALLOW_GROWTH=true")],
+)
+def test_preallocation_starves_pytorch_and_the_setting_cures_it(run, name, python, cure):
+    both = {"PYTHONPATH": site_packages(pytorch())}
+    report = run(python(), STARVED, name, **both).report("oom")
+    assert report["findings"][0]["cause"] == "starved-by-pool" and cure in report["findings"][0]["fix"]
+    assert report["request"]["pool"] == "pytorch" and pool(report, "pytorch")["reserved_bytes"] == 0
+    assert pool(report, name)["in_use_bytes"] < MIB and pool(report, name)["reserved_bytes"] > 700 * MIB
+    cured = run(python(), STARVED, name, WHYOOM_DIR="none", **both, **dict([cure.split("=")]))
+    assert cured.status == 0 and "whyoom:" not in cured.stderr, cured.stderr
+
+
+def test_a_program_on_libtorch_is_told_its_own_line(run):
+    torch, program = site_packages(pytorch()) / "torch", run.folder / "libtorch"
+    libraries = [f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib,--no-as-needed,--allow-shlib-undefined"]
+    libraries += ["-ltorch_cuda", "-ltorch_cpu", "-lc10"]
+    source = PROGRAMS / "pools/libtorch.cpp"
+    subprocess.run(["g++", "-g1", "-std=c++20", "-I", torch / "include", source, "-o", program, *libraries], check=True)
+    result = run(program)
+    finding = result.report("oom")["findings"][0]
+    assert (result.status, finding["cause"]) == (3, TENSORS)
+    assert finding["location"]["line"] == line_of("pools/libtorch.cpp", "// kept")
