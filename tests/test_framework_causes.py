@@ -5,22 +5,27 @@ from pathlib import Path
 
 import pytest
 from corpus import Case, check, command, leak
-from dev.packages import jax, pytorch, site_packages, tensorflow
+from dev.packages import JAXES, jax, pytorch, site_packages, tensorflow
 from harness import MIB, PROGRAMS, line_of, pool
 
 TF, JAX, CUPY, NUMBA = "in_tensorflow.py", "in_jax.py", "in_cupy.py", "in_numba.py"
 TENSORS, CROWDED = "accumulating-tensors", {"SIM_OTHER_MIB": 650}
-SHARE = "XLA_PYTHON_CLIENT_MEM_FRACTION"
+SHARE, ALLOCATOR = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_ALLOCATOR"
+TF_ASYNC = {"TF_GPU_ALLOCATOR": "cuda_malloc_async"}
+# TensorFlow 2.22 outgrows a limit that is not a whole number of pages.
+EVEN_POOL = {"SIM_MIB": 1025}
 CORPUS = [
     Case(TF, "next_word", "oversized-request", advice="the layer's width of 250000"),
     leak(TF, "kept_logits", TENSORS, None, "x.numpy()"),
+    leak(TF, "kept_models", TENSORS, None, "clear_session", warns=False),
     Case(TF, "large_batch", "does-not-fit", advice="Lower batch_size"),
-    Case(TF, "checkerboard", "fragmentation", advice="TF_GPU_ALLOCATOR", settings={"SIM_MIB": 1025}),
+    Case(TF, "checkerboard", "fragmentation", advice="=cuda_malloc_async", settings=EVEN_POOL, fixed_settings=TF_ASYNC),
     Case(TF, "low_limit", "pool-limit", advice="memory_limit"),
     Case(TF, "crowded", "other-process", advice="another GPU", settings=CROWDED),
     leak(JAX, "kept_checkpoints", TENSORS, None, "jax.device_get(x)"),
     Case(JAX, "kernel_matrix", "oversized-request", advice="jax.lax.map"),
     Case(JAX, "two_copies", "does-not-fit", advice="donate_argnums"),
+    Case(JAX, "checkerboard", "fragmentation", advice="=cuda_async", fixed_settings={ALLOCATOR: "cuda_async"}),
     Case(JAX, "small_share", "pool-limit", advice=SHARE, settings={SHARE: 0.2}),
     Case(JAX, "crowded", "other-process", advice="another GPU", settings=CROWDED),
     leak(CUPY, "kept_frames", TENSORS, None, "x.get()"),
@@ -64,6 +69,15 @@ def test_building_loading_and_training_are_not_growth(run, file):
     assert result.report("exit")["devices"][0]["peak_in_use_bytes"] > 400 * MIB
 
 
+@pytest.mark.parametrize("release", JAXES)
+def test_jaxs_backing_off_at_the_start_is_no_oom(run, release):
+    script = "import jax; jax.numpy.ones(9).block_until_ready()"
+    result = run(jax(release), "-c", script, SIM_OTHER_MIB=500, WHYOOM_AT_EXIT=1, WHYOOM_WATERMARK="10%")
+    [report] = result.reports()
+    assert (result.status, report["trigger"]) == (0, "exit") and result.stderr.count("whyoom:") == 1
+    assert pool(report, "jax")["failed_driver_calls"] > 2
+
+
 @pytest.mark.parametrize("allocator", ["platform", "cuda_async"])
 def test_jaxs_other_allocators_give_the_same_answer(run, allocator):
     case = BY_NAME["kept_checkpoints"]
@@ -72,7 +86,7 @@ def test_jaxs_other_allocators_give_the_same_answer(run, allocator):
 
 def test_tensorflows_async_allocator_gives_the_same_answer(run):
     case = BY_NAME["kept_logits"]
-    check(run(*command(run, case), TF_GPU_ALLOCATOR="cuda_malloc_async"), case)
+    check(run(*command(run, case), **TF_ASYNC), case)
 
 
 def test_jaxs_usual_share_is_no_cause_but_the_fix_offers_more(run):

@@ -85,6 +85,7 @@ def test_tensorflows_chunks_are_its_own_each_with_op_shape_and_line(run, release
         ]
 
     assert ("Fill", "float16", [3, 5, 7]) in tensors("half") and ("Fill", "int64", [2, 70_000, 3, 2]) in tensors("tall")
+    assert ("Mul", "float16", [3, 5, 7]) in tensors("tripled")
     assert {op: shape for op, _, shape in tensors("fits") if "/" in op} == {
         "first/product": [20, 20],
         "second/product": [300, 300],
@@ -94,6 +95,15 @@ def test_tensorflows_chunks_are_its_own_each_with_op_shape_and_line(run, release
     [pinned] = report["off_device_pools"]
     assert pinned["memory"] == "pinned" and pinned["num_allocs"] > 0
     assert pinned["reserved_bytes"] == sum(region["bytes"] for region in report["pinned"])
+
+
+def test_where_threads_wait_at_different_lines_an_op_gets_its_own_line_or_none(run):
+    report = run(tensorflow(), PROGRAMS / "pools/two_waiters.py", WHYOOM_SIGNAL="USR2").report("signal")
+    sites = [site for site in report["sites"] if site["op"] in ["left", "right"]]
+    assert sum(site["count"] for site in sites) == 42
+    with_lines = [site for site in sites if site["location"]["line"]]
+    assert {site["op"] for site in with_lines} == {"left", "right"}
+    assert all(site["location"]["source"].endswith(f"# {site['op']}") for site in with_lines)
 
 
 def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
@@ -137,7 +147,8 @@ def test_jaxs_other_allocators_give_lines_and_their_preallocation_is_no_peak(run
     for index in range(2):
         chunks = pool(report, name, index)["chunks"]
         assert all_have_lines(report, chunks, JAX)
-        assert 1001 * 512 * 4 in [chunk["requested_bytes"] for chunk in made_at(report, chunks, JAX, "doubled")]
+        # JAX 0.12 itself rounds a region up to whole pages.
+        assert [c["requested_bytes"] for c in made_at(report, chunks, JAX, "doubled")] in ([1001 * 512 * 4], [2 * MIB])
 
 
 def test_cupys_chunks_are_its_own_on_every_thread_and_its_hooks_are_left_alone(each_build):

@@ -9,6 +9,8 @@ use crate::shape::{self, Shape};
 use crate::units::Bytes;
 
 const A_FEW: usize = 4;
+/// Few hidden layers have this many units, and few vocabularies have fewer words.
+const WIDE: u64 = 10_000;
 
 pub fn find(case: &Case) -> Option<Finding> {
     let (failure, wanted, room) = (case.failure?, case.wanted(), case.room());
@@ -73,11 +75,10 @@ fn pieces(case: &Case, bytes: u64) -> u64 {
 
 fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {
     let largest = sizes.iter().copied().max().unwrap_or(1);
-    let (attention, half) = match case.uses_pytorch() {
-        true => ("scaled_dot_product_attention", "bfloat16"),
-        false => ("keras.ops.dot_product_attention", "The mixed_bfloat16 policy"),
-    };
-    let is_in_keras = case.failure.is_some_and(|failure| failure.origin.stack.passes_through("keras/"));
+    let is_in_keras = !case.uses_pytorch() && case.failure.is_some_and(|it| it.origin.stack.passes_through("keras/"));
+    let attention =
+        if case.uses_pytorch() { "scaled_dot_product_attention" } else { "keras.ops.dot_product_attention" };
+    let half = if is_in_keras { "The mixed_bfloat16 policy" } else { "bfloat16" };
     let mut fix = match sizes {
         [_] | [] => "Check how this length is worked out".into(),
         [.., a, b] if a == b && *a == largest => {
@@ -86,8 +87,8 @@ fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {
         _ if sizes.iter().filter(|&&size| size == largest).count() > 1 => {
             format!("It has {largest} twice: check that the broadcast is meant")
         }
-        [first, .., last] if is_in_keras && *first > 1 && *last == largest => format!(
-            "Shrink the layer's width of {largest} (for a vocabulary: fewer words, or a sampled softmax), or lower \
+        [first, .., last] if is_in_keras && *first > 1 && *last >= largest.min(WIDE) => format!(
+            "Shrink the layer's width of {last} (for a vocabulary: fewer words, or a sampled softmax), or lower \
              batch_size, which the {first} grows with"
         ),
         [first, ..] if *first > 1 && *first != largest => {

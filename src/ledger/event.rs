@@ -166,6 +166,11 @@ pub enum Event {
         device: Device,
         address: u64,
     },
+    /// A tensor has been made of memory that was allocated before. It counts if that has no shape yet, and just this size.
+    ChunkShaped {
+        address: u64,
+        shape: Shape,
+    },
     OffDeviceChunkTaken {
         pool: PoolKind,
         memory: Memory,

@@ -89,6 +89,10 @@ impl Ledger {
                     books.return_chunk(pool, address, |_| true);
                 }
             }
+            Event::ChunkShaped { address, shape } => {
+                let fits = |chunk: &&mut Chunk| chunk.bytes - u64::from(chunk.padding.unwrap_or(0)) == shape.bytes();
+                self.chunk_at(address).filter(fits).map(|chunk| chunk.shape.get_or_insert(shape));
+            }
             Event::OffDeviceChunkTaken { pool, memory, address, chunk } => {
                 self.off_device.take_chunk(memory, pool, address, chunk);
             }
@@ -140,9 +144,8 @@ impl Ledger {
             Event::NodeRetained(node) => self.graph.retain(node),
             Event::NodeReleased(node) => self.graph.release(node),
             Event::Trainable(address) => {
-                let mut pools = self.devices.values_mut().flat_map(|books| books.pools.values_mut());
                 // Checkpointing makes leaves of activations too.
-                if let Some(chunk) = pools.find_map(|pool| pool.chunks.get_mut(&address)) {
+                if let Some(chunk) = self.chunk_at(address) {
                     chunk.is_weight |= chunk.origin.stack.role == Role::Job;
                 }
             }
@@ -151,6 +154,11 @@ impl Ledger {
 
     fn books(&mut self, device: Device) -> &mut DeviceBooks {
         self.devices.entry(device).or_default()
+    }
+
+    fn chunk_at(&mut self, address: u64) -> Option<&mut Chunk> {
+        let mut pools = self.devices.values_mut().flat_map(|books| books.pools.values_mut());
+        pools.find_map(|pool| pool.chunks.get_mut(&address))
     }
 
     fn in_vmm<Ended: IntoIterator<Item = Key>>(&mut self, change: impl FnOnce(&mut Vmm) -> Ended) {

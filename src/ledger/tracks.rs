@@ -30,7 +30,7 @@ pub struct Clock {
     /// Layers and weights reached for the first time since the last backward call. While this runs, a loop is going
     /// deeper into a model, and not round it.
     pub new_layers: u64,
-    /// Backward calls, and visits to a layer or a compiled function that has run before.
+    /// Backward calls, visits to a layer that has run before, and calls of the job's compiled functions.
     pub work: u64,
 }
 
@@ -182,7 +182,7 @@ impl Tracks {
                 clock.work += u64::from(track.visits > 0);
                 clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
             } else if origin.call != 0 && track.stack.role == Role::Job && track.stack.calls_own_function {
-                clock.work += u64::from(track.visits > 0);
+                clock.work += 1;
             }
             track.visits += 1;
             if track.live_bytes > track.climb.last.bytes {

@@ -172,10 +172,12 @@ fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: us
         put!(out);
         put!(out, "{:>10} {:>6}  {}site", "live", "count", trend("trend"));
     }
-    for site in sites.iter().take(most) {
+    for (index, site) in sites.iter().enumerate().take(most) {
         let rate = site.bytes_per_step.map_or(String::new(), |bytes| format!("+{}/step", Bytes(bytes)));
         put!(out, "{:>10} {:>6}  {}{}", Bytes(site.bytes), site.count, trend(&rate), words::site(site));
-        if let Some(source) = site.location.as_ref().and_then(|at| at.source.as_ref()) {
+        // The ops of one graph share a line.
+        let is_new = sites[..index].iter().all(|earlier| earlier.location != site.location || site.op.is_none());
+        if let Some(source) = site.location.as_ref().and_then(|at| at.source.as_ref()).filter(|_| is_new) {
             put!(out, "{:21}{}{}", "", trend(""), shorten(source, 95 - trend("").len()));
         }
     }

@@ -35,6 +35,7 @@ pub static HOOKS: &[&[&Hook]] = &[
     xla::DIRECT,
     tensorflow::CALLS,
     tensorflow::shapes::OBSERVERS,
+    tensorflow::shapes::WRAPPING,
     jax::ENTRY,
     jax::CALLS,
 ];

@@ -45,6 +45,12 @@ def two_copies(fixed=False):
     jax.block_until_ready(jax.jit(lambda weights: [weight * 2 for weight in weights])(weights))  # two_copies
 
 
+def checkerboard(fixed=False):
+    tiles = [array(30 * MIB) for _ in range(32)]  # checkerboard
+    del tiles[::2]
+    array(200 * MIB).block_until_ready()
+
+
 def small_share(fixed=False):
     jax.block_until_ready([array(60 * MIB), array(60 * MIB), array(60 * MIB), array(60 * MIB)])  # small_share
 

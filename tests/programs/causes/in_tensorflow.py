@@ -32,6 +32,18 @@ def kept_logits(fixed=False):
         logits.append(result.numpy().max() if fixed else result)
 
 
+def kept_models(fixed=False):
+    rows, trials = np.zeros((4, 2048), "float32"), []
+    for _ in range(12):
+        model = keras.Sequential([keras.Input((2048,)), *[keras.layers.Dense(2048) for _ in "ab"]])  # kept_models
+        model.compile("adam", "mse", jit_compile=False)
+        model.fit(rows, rows, verbose=0)
+        trials.append(model)
+        if fixed:
+            del model, trials[0]
+            keras.backend.clear_session()
+
+
 def large_batch(fixed=False):
     rows = np.zeros((512 if fixed else 40_000, 256), "float32")
     dense(256, 30).fit(rows, rows, batch_size=len(rows), verbose=0)  # large_batch
@@ -39,7 +51,7 @@ def large_batch(fixed=False):
 
 def checkerboard(fixed=False):
     tiles = [array(30 * MIB) for _ in range(24)]  # checkerboard
-    del tiles[:: 1 if fixed else 2]
+    del tiles[::2]
     array(200 * MIB)
 
 

@@ -9,6 +9,7 @@ random.seed(1)
 kept = [tf.ones(random.randrange(1, 10 ** random.randrange(1, 8))) for _ in range(120)]
 del kept[::3]
 half = tf.ones((3, 5, 7), tf.float16)  # half
+tripled = half * 3  # tripled
 tall = tf.ones((2, 70_000, 3, 2), tf.int64)  # tall
 
 

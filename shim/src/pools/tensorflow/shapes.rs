@@ -1,15 +1,17 @@
-//! The shape and dtype of the tensor that TensorFlow is about to allocate, from the arguments of its constructor.
+//! The shape and dtype of the tensors that TensorFlow allocates, from the arguments of their constructors.
 //!
 //! A shape is believed only if it gives both the number of elements that is stored beside it and the very size that the
-//! allocator is then asked for.
+//! allocator is asked for.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
+use whyoom_core::ledger::Event;
 use whyoom_core::shape::Shape;
 
 use crate::arch::Entry;
+use crate::watch;
 
 // Tensor(Allocator*, DataType, const TensorShape&), with and without attributes, as a whole object and as a base
 observers! { OBSERVERS:
@@ -17,6 +19,12 @@ observers! { OBSERVERS:
     _ZN10tensorflow6TensorC2EPN3tsl9AllocatorENS_8DataTypeERKNS_11TensorShapeE => on_tensor;
     _ZN10tensorflow6TensorC1EPN3tsl9AllocatorENS_8DataTypeERKNS_11TensorShapeERKNS1_20AllocationAttributesE => on_tensor;
     _ZN10tensorflow6TensorC2EPN3tsl9AllocatorENS_8DataTypeERKNS_11TensorShapeERKNS1_20AllocationAttributesE => on_tensor;
+}
+
+// Tensor(DataType, const TensorShape&, TensorBuffer*). Generated kernels and XLA allocate first, and wrap that afterwards.
+observers! { WRAPPING:
+    _ZN10tensorflow6TensorC1ENS_8DataTypeERKNS_11TensorShapeEPNS_12TensorBufferE => on_wrapping;
+    _ZN10tensorflow6TensorC2ENS_8DataTypeERKNS_11TensorShapeEPNS_12TensorBufferE => on_wrapping;
 }
 
 /// By the numbers of types.proto.
@@ -78,10 +86,22 @@ pub fn take(allocator: usize, bytes: u64) -> Option<Shape> {
 
 fn on_tensor(entry: &Entry) {
     let [_this, allocator, dtype, packed, ..] = entry.arguments;
+    NEXT.set(decode(dtype, packed).map(|shape| (allocator, shape)));
+}
+
+fn on_wrapping(entry: &Entry) {
+    let [_this, dtype, packed, buffer, ..] = entry.arguments;
+    watch::observe_if_started(|watch| {
+        // SAFETY: a buffer has a vtable, a count of references and its address. That is only looked up, and not followed.
+        let [_, _, address] = *unsafe { (buffer as *const [u64; 3]).as_ref() }?;
+        decode(dtype, packed).map(|shape| watch.record(Event::ChunkShaped { address, shape }))
+    });
+}
+
+fn decode(dtype: usize, packed: usize) -> Option<Shape> {
     // SAFETY: by the mangled names it is a reference to a `TensorShape`, which has been this large in every release.
     let packed = unsafe { *(packed as *const Packed) };
-    let shape = DTYPES.get(dtype as u32 as usize).and_then(|&dtype| Shape::new(dtype?, &sizes(packed)?));
-    NEXT.set(shape.map(|shape| (allocator, shape)));
+    Shape::new((*DTYPES.get(dtype as u32 as usize)?)?, &sizes(packed)?)
 }
 
 fn sizes(Packed { sizes, dimensions, form, elements }: Packed) -> Option<SmallVec<[i64; 8]>> {
