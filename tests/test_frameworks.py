@@ -106,6 +106,24 @@ def test_where_threads_wait_at_different_lines_an_op_gets_its_own_line_or_none(r
     assert all(site["location"]["source"].endswith(f"# {site['op']}") for site in with_lines)
 
 
+def test_tensorflows_pool_of_pinned_memory_is_its_own(run):
+    script = """if True:
+        import tensorflow as tf
+        @tf.function
+        def send(count):
+            with tf.device("CPU"):
+                noise = tf.random.uniform([count], name="noise")
+            return noise * 2, noise
+        kept = [send(count) for count in [1000, 5000, 300_000, 30_000_000]]"""
+    result = run(tensorflow(), "-c", script, TF_GPU_HOST_MEM_LIMIT_IN_MB=64, **VERBOSE)
+    report = result.report("oom")
+    assert is_the_frameworks_own_dump(result, "tensorflow pool in pinned memory")
+    assert (report["request"]["memory"], report["request"]["shape"]) == ("pinned", [30_000_000])
+    pinned = [site for site in report["sites"] if site["memory"] == "pinned"]
+    assert sum(site["bytes"] for site in pinned) == report["off_device_pools"][0]["in_use_bytes"]
+    assert (pinned[0]["op"], pinned[0]["location"]["line"], pinned[0]["count"]) == ("noise/RandomUniform", 8, 3)
+
+
 def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
     settings = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_CPU_BFC_MEM_LIMIT_IN_MB": 512, "TF_ENABLE_ONEDNN_OPTS": 0}
     script = "import tensorflow as tf; kept = [tf.ones(7 ** n) for n in range(9)]; tf.ones((20_000, 10_000))"
@@ -115,7 +133,9 @@ def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
     assert (report["devices"], report["notes"], report["request"]["memory"]) == ([], [], "pageable")
     assert report["sites"][0]["memory"] == "pageable" and report["request"]["shape"] == [20_000, 10_000]
     [log] = result.files("*.log")
-    assert run.bare(CLI, "report", log.with_suffix(".json"), "--format", "text").status == 0
+    assert (
+        run.bare(CLI, "report", log.with_suffix(".json"), "--format", "text").stdout.strip() == log.read_text().strip()
+    )
 
 
 @pytest.mark.parametrize("release", JAXES)
@@ -180,6 +200,22 @@ def test_cupys_pool_of_managed_memory_is_on_no_device(run):
         theirs["used"],
         theirs["total"],
     )
+
+
+def test_an_unknown_cupy_falls_back_to_regions_and_says_so(run):
+    script = """if True:
+        from importlib.machinery import ExtensionFileLoader
+        def without_its_chunks(loader, module, start=ExtensionFileLoader.exec_module):
+            start(loader, module)
+            if module.__name__ == "cupy.cuda.memory":
+                module.PooledMemory = type("PooledMemory", (), {"free": lambda self: None})
+        ExtensionFileLoader.exec_module = without_its_chunks
+        import cupy
+        print(cupy.empty(1 << 20, "uint8").nbytes)
+        cupy.empty(1 << 40, "uint8")"""
+    report = run.unchanged(cupy(), "-c", script, status=1).reports("oom")[0]
+    assert live(report) == {(0, "unpooled"): [MIB]} and report["findings"] == []
+    assert "this CuPy is not one that whyoom can see into" in report["notes"][0]
 
 
 def other_xla(run, framework, *options):

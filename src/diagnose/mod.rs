@@ -13,6 +13,7 @@ mod oversized_request;
 mod pile;
 mod pool_limit;
 mod retained_graph;
+mod room;
 mod split;
 mod starved_by_pool;
 mod terms;

@@ -30,6 +30,19 @@ fn in_use(ledger: &Ledger, pool: PoolKind) -> u64 {
 }
 
 #[test]
+fn a_late_shape_is_taken_only_by_a_chunk_of_just_that_size_that_has_none() {
+    let (mut ledger, float32) = (Ledger::default(), 6);
+    let chunk = Chunk { padding: Some(216), ..Chunk::new(256, origin(0), None) };
+    ledger.apply(Event::ChunkTaken { pool: PoolKind::PyTorch, device: 0, address: 512, chunk, spot: 0 });
+    for (address, sizes) in [(512, [3, 3]), (768, [10, 1]), (512, [2, 5]), (512, [5, 2])] {
+        ledger.apply(Event::ChunkShaped { address, shape: crate::shape::Shape::new(float32, &sizes).unwrap() });
+    }
+    let snapshot = ledger.snapshot();
+    let shapes: Vec<_> = snapshot.devices[&0].chunks().map(|(_, chunk)| chunk.shape).collect();
+    assert_eq!(shapes, [crate::shape::Shape::new(float32, &[2, 5])]);
+}
+
+#[test]
 fn a_free_that_is_recorded_late_spares_the_next_owner_of_its_address() {
     let ledger = ledger_after([
         take_region(4096, 100, PoolKind::Unpooled, 1),

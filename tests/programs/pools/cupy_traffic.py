@@ -51,5 +51,4 @@ print(
         {"sizes": sizes, "used": pool.used_bytes(), "total": pool.total_bytes(), "hooks": [counter.calls, hooks]}
     )
 )
-sys.stdout.flush()
 cupy.keep_until_the_end = kept, odd
