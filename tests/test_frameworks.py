@@ -11,6 +11,7 @@ from harness import CLI, MIB, PROGRAMS, adds_up, line_of, live, pool
 
 TF, JAX, CUPY = (f"pools/{name}_traffic.py" for name in ["tensorflow", "jax", "cupy"])
 VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": 0}
+each_cupy = pytest.mark.parametrize("release", ["12", "14"])
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
@@ -157,6 +158,17 @@ def test_jaxs_chunks_are_its_own_each_with_its_line(run, release, preallocates):
 
 
 @pytest.mark.parametrize("release", JAXES)
+def test_a_first_request_that_never_reaches_the_driver_is_put_on_its_own_device(run, release):
+    script = """if True:
+        import jax, numpy
+        first = jax.numpy.ones(4)
+        jax.device_put(numpy.zeros(1 << 31, "uint8"), jax.devices()[1]).block_until_ready()"""
+    report = run(jax(release), "-c", script, SIM_DEVICES=3, XLA_PYTHON_CLIENT_PREALLOCATE="false").report("oom")
+    assert (report["request"]["device"], report["request"]["outcome"]) == (1, "fatal")
+    assert report["findings"][0]["cause"] == "oversized-request"
+
+
+@pytest.mark.parametrize("release", JAXES)
 @pytest.mark.parametrize(("allocator", "name"), [("platform", "unpooled"), ("cuda_async", "jax")])
 def test_jaxs_other_allocators_give_lines_and_their_preallocation_is_no_peak(run, release, allocator, name):
     result = run(
@@ -171,8 +183,9 @@ def test_jaxs_other_allocators_give_lines_and_their_preallocation_is_no_peak(run
         assert [c["requested_bytes"] for c in made_at(report, chunks, JAX, "doubled")] in ([1001 * 512 * 4], [2 * MIB])
 
 
-def test_cupys_chunks_are_its_own_on_every_thread_and_its_hooks_are_left_alone(each_build):
-    result = each_build(cupy(), PROGRAMS / CUPY, "default")
+@each_cupy
+def test_cupys_chunks_are_its_own_on_every_thread_and_its_hooks_are_left_alone(each_build, release):
+    result = each_build(cupy(release), PROGRAMS / CUPY, "default")
     [report], theirs = result.reports(), json.loads(result.stdout)
     ours = pool(report, "cupy")
     assert (ours["in_use_bytes"], ours["reserved_bytes"]) == (theirs["used"], theirs["total"])
@@ -183,17 +196,19 @@ def test_cupys_chunks_are_its_own_on_every_thread_and_its_hooks_are_left_alone(e
     assert theirs["hooks"] == [2, []]
 
 
-def test_cupys_async_pool_makes_one_report_of_one_failure(run):
-    result = run(cupy(), PROGRAMS / CUPY, "async")
+@each_cupy
+def test_cupys_async_pool_makes_one_report_of_one_failure(run, release):
+    result = run(cupy(release), PROGRAMS / CUPY, "async")
     [report] = result.reports()
     assert live(report) == {(0, "cupy"): [-(-size // 512) * 512 for size in json.loads(result.stdout)["sizes"]]}
 
 
-def test_cupys_pool_of_managed_memory_is_on_no_device(run):
+@each_cupy
+def test_cupys_pool_of_managed_memory_is_on_no_device(run, release):
     script = (
         f"import os, runpy, signal, time; runpy.run_path('{PROGRAMS / CUPY}'); signal.raise_signal(12); time.sleep(1)"
     )
-    result = run(cupy(), "-c", script, "managed", WHYOOM_SIGNAL="USR2")
+    result = run(cupy(release), "-c", script, "managed", WHYOOM_SIGNAL="USR2")
     [ours], theirs = result.report("signal")["off_device_pools"], json.loads(result.stdout)
     assert (ours["memory"], ours["in_use_bytes"], ours["reserved_bytes"]) == (
         "managed",
@@ -246,7 +261,7 @@ def test_backing_off_and_an_optional_request_are_no_oom(each_build, framework):
 
 
 def test_an_optional_request_is_reported_after_all_if_the_job_ends_on_it(run):
-    script = other_xla(run, "JAX") + "raise RuntimeError('RESOURCE_EXHAUSTED: autotuning failed')"
+    script = other_xla(run, "JAX") + "raise RuntimeError('Autotuning failed: RESOURCE_EXHAUSTED: Out of memory')"
     report = run.unchanged(sys.executable, "-c", script, status=1).report("oom")
     assert (report["request"]["bytes"], report["request"]["outcome"]) == (900 * MIB, "fatal")
 

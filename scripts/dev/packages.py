@@ -43,7 +43,6 @@ JAXES = {
     "0.6": ("3.12", "jax==0.6.2", "jax-cuda12-plugin==0.6.2", PTXAS_12),
     "0.12": ("3.12", "jax==0.12.1", "jax-cuda13-plugin==0.12.1", *NVCC),
 }
-# Later releases link NVIDIA's runtime statically, and that needs a real driver.
 CUPY = (
     "3.12",
     "cupy-cuda12x==12.3.0",
@@ -56,6 +55,8 @@ CUPY = (
     "nvidia-cusolver-cu12==11.4.5.107",
     "nvidia-cusparse-cu12==12.1.0.106",
 )
+# It has no compiler, and so makes arrays but no kernels.
+STATIC_CUPY = ("3.12", "cupy-cuda13x==14.2.0")
 NUMBA = ("3.12", "numba-cuda==0.30.4", "numba==0.68.1", "cuda-bindings==13.5.1", "cuda-core==1.3.1")
 
 TOOLS = ["mypy==2.5.0", "pytest==9.*", "pytest-xdist==3.*", "ruff==0.17.8"]
@@ -155,7 +156,9 @@ def jax(release: str = "0.12") -> Path:
 
 
 @cache
-def cupy() -> Path:
+def cupy(release: str = "12") -> Path:
+    if release == "14":
+        return adapted("cupy-14", *STATIC_CUPY, startup="for_static_cupy.py")
     return adapted("cupy", *CUPY, startup="for_cupy.py")
 
 

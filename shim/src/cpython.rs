@@ -270,8 +270,14 @@ impl Held<'_> {
     /// Whether the exception that nothing caught is an OOM, or was raised while one was being handled. At a prompt the
     /// last exception has ended nothing.
     pub fn is_ending_on_an_oom(&self) -> bool {
-        const SIGNS: [&str; 5] =
-            ["out of memory", "Allocation on device", "unable to find an engine", "ALLOC_FAILED", "RESOURCE_EXHAUSTED"];
+        const SIGNS: [&str; 6] = [
+            "out of memory",
+            "Allocation on device",
+            "unable to find an engine",
+            "ALLOC_FAILED",
+            "Out of memory",
+            "RESOURCE_EXHAUSTED: Failed to allocate",
+        ];
         const CLASSES: [&str; 2] = ["ResourceExhaustedError", "OutOfMemoryError"];
         let mut chain =
             Vec::from_iter(self.global("sys", "last_value").filter(|_| self.global("sys", "ps1").is_none()));

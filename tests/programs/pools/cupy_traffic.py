@@ -38,6 +38,7 @@ with Counter() as counter:
 if sys.argv[1] != "async":
     freed_by_hand = pool.malloc(5000)
     freed_by_hand.mem.free()
+    del freed_by_hand
 try:
     pool.malloc("much")
 except TypeError:
@@ -51,4 +52,5 @@ print(
         {"sizes": sizes, "used": pool.used_bytes(), "total": pool.total_bytes(), "hooks": [counter.calls, hooks]}
     )
 )
-cupy.keep_until_the_end = kept, odd
+# They outlive this script, for a test that asks for its report afterwards.
+cupy.kept = kept, odd

@@ -1,4 +1,4 @@
-"""Leaves arrays of many sizes on every device, prints JAX's own figures, and then asks for too much."""
+"""Leaves arrays of many sizes on every device, asks for too much, and prints JAX's own figures."""
 
 import json
 import random
@@ -16,8 +16,8 @@ doubled = jax.jit(lambda x: jax.numpy.tile(x, (1, 2)))(spread)  # doubled
 points = jax.device_put(np.zeros(50_000, "float32"))
 outer = jax.jit(jax.numpy.outer).lower(points, points).compile()
 jax.block_until_ready((kept, doubled, points))
-print(json.dumps([device.memory_stats() for device in jax.devices()]))
 try:
     outer(points, points).block_until_ready()  # fails
 except (RuntimeError, ValueError) as error:
     assert "RESOURCE_EXHAUSTED" in str(error)
+    print(json.dumps([device.memory_stats() for device in jax.devices()]))

@@ -8,6 +8,7 @@ use whyoom_core::chunk_map::Span;
 use whyoom_core::framework::Framework;
 use whyoom_core::ledger::{Chunk, Event, Key, Memory, Region};
 use whyoom_core::report::Failure;
+use whyoom_core::torch::OwnMemory;
 use whyoom_core::units::Bytes;
 
 use super::{enter, give_verdict, vtable};
@@ -16,6 +17,7 @@ use crate::pools::allocators::{Allocator, Place};
 use crate::pools::scope::{self, Inside, Way};
 use crate::pools::tensorflow::{self, shapes};
 use crate::pools::{jax, verdicts};
+use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, lock};
 
 pub const METHODS: [&CStr; 3] = [
@@ -166,7 +168,7 @@ fn fail(watch: &Watch, inside: Inside, bytes: u64, is_optional: bool) -> Option<
     let this = inside.allocator;
     // A first request that is beyond the limit never reaches the driver.
     if watch.allocators.get(this).is_none() && (Methods::of(inside)?.memory_type)(this) == DEVICE {
-        watch.allocators.place(inside, watch.current_device()?);
+        watch.allocators.place(inside, named_device(inside).or_else(|| watch.current_device())?);
     }
     let known = watch.allocators.get(this)?;
     let (Place { pool, memory }, methods) = (known.place, trusted(watch, inside, known, |_| true));
@@ -174,6 +176,18 @@ fn fail(watch: &Watch, inside: Inside, bytes: u64, is_optional: bool) -> Option<
     let failure = Failure { shape: shapes::take(this, bytes), is_opaque: methods.is_none(), ..failure };
     give_verdict(watch, failure, is_optional, || discrepancy(watch, this, known.place, methods?));
     Some(())
+}
+
+/// JAX's threads often have no context, or another device's. But it calls its allocators `GPU_0_bfc` and so on, and a
+/// string that short lies within the object. TensorFlow numbers its own otherwise, and gives each a chunk at the start.
+fn named_device(inside: Inside) -> Option<Memory> {
+    const LARGER_THAN_THE_OBJECT: i64 = 4096;
+    let _safe = (inside.framework == Framework::Jax).then(SafeIo::begin)?;
+    let mut memory = OwnMemory::open();
+    let words = (0..LARGER_THAN_THE_OBJECT).step_by(8).map_while(|offset| memory.word(inside.allocator as u64, offset));
+    let bytes: Vec<u8> = words.flat_map(u64::to_ne_bytes).collect();
+    let text = String::from_utf8_lossy(&bytes);
+    text.split_once("GPU_")?.1.split_once("_bfc\0")?.0.parse().ok().map(Memory::Device)
 }
 
 /// Other threads may be between the allocator and the ledger, so a difference counts only if it stands still.
