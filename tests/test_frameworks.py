@@ -260,6 +260,13 @@ def test_backing_off_and_an_optional_request_are_no_oom(each_build, framework):
     assert ["names of this TensorFlow's ops" in note for note in report["notes"]] == [True] * (framework != "JAX")
 
 
+def test_a_free_that_passes_no_hook_is_owned_up_to(run):
+    script = other_xla(run, "JAX") + "xla.free_directly(); xla.run_out()"
+    assert run(sys.executable, "-c", script).report("oom")["notes"] == [
+        "Something was missed: JAX itself counts 100.00MiB in use."
+    ]
+
+
 def test_an_optional_request_is_reported_after_all_if_the_job_ends_on_it(run):
     script = other_xla(run, "JAX") + "raise RuntimeError('Autotuning failed: RESOURCE_EXHAUSTED: Out of memory')"
     report = run.unchanged(sys.executable, "-c", script, status=1).report("oom")

@@ -103,3 +103,6 @@ EXPORT int start() {
 }
 
 EXPORT int run_out() { return !!pool->AllocateRaw(256, 700 * MIB, {true}); }
+
+// A call that the compiler has bound, and that passes no vtable.
+EXPORT void free_directly() { pool->tsl::BFCAllocator::DeallocateRaw(pool->AllocateRaw(256, 10 * MIB, {true})); }
