@@ -108,6 +108,18 @@ def test_preallocation_starves_pytorch_and_the_setting_cures_it(run, name, pytho
     assert cured.status == 0 and "whyoom:" not in cured.stderr, cured.stderr
 
 
+def test_another_pools_idle_memory_does_not_make_holes_a_cause(run):
+    script = """if True:
+        import jax, torch
+        first = jax.numpy.ones(9).block_until_ready()
+        torch.empty(150 << 18, device="cuda")
+        pin = torch.empty(2 << 18, device="cuda")
+        torch.empty(300 << 18, device="cuda")"""
+    report = run(jax(), "-c", script, PYTHONPATH=site_packages(pytorch())).report("oom")
+    assert pool(report, "pytorch")["largest_free_chunk_bytes"] == 148 * MIB
+    assert [finding["cause"] for finding in report["findings"]] == ["starved-by-pool"]
+
+
 def test_a_program_on_libtorch_is_told_its_own_line(run):
     torch, program = site_packages(pytorch()) / "torch", run.folder / "libtorch"
     libraries = [f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib,--no-as-needed,--allow-shlib-undefined"]

@@ -9,7 +9,8 @@ use crate::units::Bytes;
 pub fn find(case: &Case) -> Option<Finding> {
     let pool = case.failed_pool()?;
     let (idle, largest, wanted) = (pool.cached_bytes()?, pool.largest_free_chunk_bytes?, case.wanted());
-    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.room() };
+    let idle_elsewhere = case.device.ledger.cached_bytes - idle;
+    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.room() - idle_elsewhere };
     // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
     let has_fitted = case.snapshot.peak >= case.need().saturating_add(wanted.saturating_mul(2));
     let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.room() / 4;

@@ -119,8 +119,8 @@ impl Known {
         let mut waiters: SmallVec<[&Waiter; 8]> =
             self.calls.waiters.iter().filter(|waiter| waiter.framework == framework).collect();
         let is_settled = |waiters: &[&Waiter]| waiters.windows(2).all(|two| Arc::ptr_eq(&two[0].stack, &two[1].stack));
-        // A single op runs on the thread that calls it.
-        if waiters.iter().any(|waiter| waiter.stack.calls_own_function) {
+        // TensorFlow runs a single op on the thread that calls it.
+        if framework == Framework::TensorFlow && waiters.iter().any(|waiter| waiter.stack.calls_own_function) {
             waiters.retain(|waiter| waiter.stack.calls_own_function);
         }
         if !is_settled(&waiters) {
