@@ -23,3 +23,4 @@ pub mod stack;
 pub mod symbols;
 pub mod torch;
 pub mod units;
+pub mod unwind;

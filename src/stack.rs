@@ -1,5 +1,6 @@
 //! Call stacks as they are captured: Python frames by name and line, native frames by module and offset.
 
+use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -36,12 +37,26 @@ impl Module {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct NativeFrame {
     /// `None` for generated code.
-    pub module: Option<Arc<Module>>,
+    pub module: Option<&'static Module>,
     /// An address inside the call instruction (the return address less one), as the module's file counts addresses.
     pub offset: u64,
+}
+
+/// Comparing or hashing each frame's path would cost many times what the walk does.
+impl PartialEq for NativeFrame {
+    fn eq(&self, other: &NativeFrame) -> bool {
+        let address = |frame: &NativeFrame| frame.module.map(std::ptr::from_ref);
+        self.offset == other.offset && (address(self) == address(other) || self.module == other.module)
+    }
+}
+
+impl Hash for NativeFrame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.offset.hash(state);
+    }
 }
 
 /// Frames come innermost first.
@@ -135,7 +150,7 @@ impl Stack {
 
     /// The library that asked CUDA for the memory.
     pub fn owner(&self) -> Option<&Module> {
-        self.native.iter().filter_map(|frame| frame.module.as_deref()).find(|module| !is_cuda_itself(module.name()))
+        self.native.iter().filter_map(|frame| frame.module).find(|module| !is_cuda_itself(module.name()))
     }
 
     /// Whether the two differ only inside libraries, as do a function's first call and its later ones.

@@ -3,7 +3,6 @@
 use std::ffi::CStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, Sym64};
 use object::read::elf::{ElfFile64, NoteIterator};
@@ -23,9 +22,9 @@ pub struct Symbols {
 impl Symbols {
     /// Looks all the frames up, reading each module once: PyTorch's symbol tables have half a million entries.
     pub fn prepare<'a>(&mut self, frames: impl Iterator<Item = &'a NativeFrame>) {
-        let mut wanted: FxHashMap<&Arc<Module>, Vec<u64>> = FxHashMap::default();
+        let mut wanted: FxHashMap<&'static Module, Vec<u64>> = FxHashMap::default();
         for frame in frames.filter(|frame| !self.known.contains_key(frame)) {
-            if let Some(module) = &frame.module {
+            if let Some(module) = frame.module {
                 wanted.entry(module).or_default().push(frame.offset);
             }
         }
@@ -37,7 +36,7 @@ impl Symbols {
                 for frame in &mut frames {
                     (frame.module, frame.offset) = (Some(module.path.display().to_string()), Some(offset));
                 }
-                self.known.insert(NativeFrame { module: Some(module.clone()), offset }, frames);
+                self.known.insert(NativeFrame { module: Some(module), offset }, frames);
             }
         }
     }

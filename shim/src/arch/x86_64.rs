@@ -60,3 +60,22 @@ pub unsafe extern "C" fn trampoline() {
         ".cfi_endproc",
     )
 }
+
+/// The registers of the function that this is inlined into. They describe its frame for as long as that lasts.
+#[inline(always)]
+pub fn registers() -> whyoom_core::unwind::Registers {
+    let (return_address, rsp, rbp);
+    // SAFETY: it only copies registers. The outputs are named so that none of them can be rbp.
+    unsafe {
+        core::arch::asm!(
+            "lea rax, [rip]",
+            "mov rcx, rsp",
+            "mov rdx, rbp",
+            out("rax") return_address,
+            out("rcx") rsp,
+            out("rdx") rbp,
+            options(nomem, preserves_flags),
+        );
+    }
+    whyoom_core::unwind::Registers { return_address, rsp, rbp }
+}

@@ -101,7 +101,7 @@ impl Attempt {
         let is_pytorchs =
             |caller: Option<&_>| matches!(memory, Some(Memory::Device(_))) && pytorch::is_allocator(watch, caller);
         // CuPy's pool may draw on PyTorch's.
-        if let Some(inside) = scope::current().filter(|_| !is_pytorchs(watch.stacks.caller().as_deref())) {
+        if let Some(inside) = scope::current().filter(|_| !is_pytorchs(watch.stacks.caller())) {
             let (pool, origin) = (inside.pool(watch, memory), inside.origin(watch, true).0);
             let pool = if pool.is_async() { PoolKind::Unpooled } else { pool };
             return Attempt { call: call.name, memory, bytes, pool, origin, is_in_scope: true };

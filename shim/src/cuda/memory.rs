@@ -93,7 +93,7 @@ pub fn on_stream(call: Call, out: *mut u64, bytes: usize, stream: Stream) -> Sta
             let own = |(stack, spot)| (watch::origin(stack), spot);
             let (pool, (origin, spot)) = match inside {
                 Some(inside) => (inside.pool(watch, memory), inside.origin(watch, false)),
-                None if pytorch::is_allocator(watch, watch.stacks.caller().as_deref()) => {
+                None if pytorch::is_allocator(watch, watch.stacks.caller()) => {
                     (PoolKind::PyTorchAsync, own(watch.stacks.for_chunk()))
                 }
                 None => (PoolKind::Async, own((watch.stacks.whole(), 0))),

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Release};
 
-use super::{each_module, keeping_dlerror, real};
+use super::{each_module, keeping_dlerror, real, unloads};
 use crate::arch::Entry;
 use crate::hook::{self, By, Hook, Kind, SLOTS};
 use crate::unnoticed::Errno;
@@ -141,7 +141,7 @@ impl Drop for Handle {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the job's own call, passed on. Unlike `dlopen` and `dlsym`, it does not care who calls it.
-    let status = unsafe { real::next_dlclose()(handle) };
+    let status = unloads::closing(|| unsafe { real::next_dlclose()(handle) });
     let _errno = Errno::keep();
     hook::all().for_each(Hook::forget_unloaded);
     status

@@ -9,8 +9,10 @@ mod elf;
 mod modules;
 mod patch;
 mod real;
+mod unloads;
 
 pub use bind::{Bindings, bind, path_of};
 pub use dlerror::keeping_dlerror;
 pub use modules::{Loaded, defining, each_module, generation, is_loaded, is_ours};
 pub use patch::replace_word;
+pub use unloads::{epoch, exact_epoch};

@@ -3,8 +3,9 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
-use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE, dl_phdr_info};
+use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_GNU_RELRO, PT_LOAD, PT_NOTE, dl_phdr_info};
 use whyoom_core::symbols::build_id;
+use whyoom_core::unwind::{self, Rule, Segment};
 
 use super::{elf, keeping_dlerror};
 use crate::fork;
@@ -25,6 +26,20 @@ impl Loaded<'_> {
 
     pub fn base(&self) -> usize {
         self.info.dlpi_addr as usize
+    }
+
+    /// Unlike the base, which is 0 for any module that lies where it was linked, no two modules share this.
+    pub fn start(&self) -> usize {
+        self.ranges().next().map_or(0, |range| range.start)
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.info.dlpi_adds.wrapping_add(self.info.dlpi_subs)
+    }
+
+    /// How many modules the process has unloaded.
+    pub fn unloads(&self) -> u64 {
+        self.info.dlpi_subs
     }
 
     fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, &Elf64_Phdr)> {
@@ -79,6 +94,19 @@ impl Loaded<'_> {
         unsafe { elf::lookup(self.base(), dynamic.start as *const elf::Dynamic, name) }
     }
 
+    /// How to unwind from an instruction of this module's.
+    pub fn rule_at(&self, address: usize) -> Rule {
+        let header = self.segments(PT_GNU_EH_FRAME).next();
+        header.map_or(Rule::UNKNOWN, |(header, _)| unwind::rule_at(address, header.start, |at| self.constants_at(at)))
+    }
+
+    fn constants_at(&self, address: usize) -> Option<Segment<'_>> {
+        let (range, header) = self.segments(PT_LOAD).find(|(range, _)| range.contains(&address))?;
+        // SAFETY: the segment is loaded, readable and not written to.
+        let bytes = || unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+        (header.p_flags & (PF_R | PF_W) == PF_R).then(|| Segment { start: range.start, bytes: bytes() })
+    }
+
     /// The bytes of each note segment, with its alignment.
     fn notes(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let is_mapped =
@@ -111,7 +139,7 @@ pub fn each_module<T>(mut visit: impl FnMut(&Loaded) -> Option<T>) -> Option<T> 
 
 /// Changes whenever a module is loaded or unloaded. Never 0.
 pub fn generation() -> u64 {
-    each_module(|module| Some(module.info.dlpi_adds + module.info.dlpi_subs)).unwrap_or(1)
+    each_module(|module| Some(module.generation())).unwrap_or(1)
 }
 
 pub fn is_loaded(address: usize) -> bool {

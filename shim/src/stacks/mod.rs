@@ -7,6 +7,7 @@ pub mod python;
 
 use std::sync::{Arc, Mutex};
 
+use smallvec::SmallVec;
 use whyoom_core::stack::{Module, NativeFrame, PythonFrame, Stack, is_cuda_itself};
 
 use crate::pools::autograd::{self, Op};
@@ -92,7 +93,7 @@ impl Stacks {
     }
 
     /// The library that is calling CUDA, for much less than a whole stack costs.
-    pub fn caller(&self) -> Option<Arc<Module>> {
+    pub fn caller(&self) -> Option<&'static Module> {
         let mut caller = None;
         self.unwinder.walk(|frame| {
             caller = frame.module.filter(|module| !is_cuda_itself(module.name()));
@@ -146,12 +147,12 @@ impl Stacks {
     }
 
     fn native(&self) -> Vec<NativeFrame> {
-        let mut frames = Vec::new();
+        let mut frames = SmallVec::<[NativeFrame; 64]>::new();
         self.unwinder.walk(|frame| {
             frames.push(frame);
             true
         });
-        frames
+        frames.to_vec()
     }
 }
 
