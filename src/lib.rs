@@ -11,6 +11,7 @@ pub mod config;
 pub mod diagnose;
 pub mod framework;
 pub mod holder;
+pub mod host;
 pub mod ledger;
 pub mod line_table;
 pub mod nvml;

@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use crate::host::procfs;
 use crate::report::Process;
 
 /// torchrun, Open MPI, MPICH, PMIx, SLURM. SLURM comes last: one of its tasks may start several ranks.
@@ -17,13 +18,31 @@ const JOB_VARIABLES: [&str; 5] =
 const HOST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 pub fn current() -> Process {
+    with_rank(own_rank())
+}
+
+/// It does not read the environment, which the job may be changing: the rank is the one that the process was started with.
+pub fn as_started() -> Process {
+    let environment = procfs::read("/proc/self/environ").unwrap_or_default();
+    with_rank(rank(|name| variable_in(&environment, name)))
+}
+
+pub fn own_rank() -> Option<u32> {
+    rank(own_variable)
+}
+
+/// Whether a character of a host's name may stand in a file's.
+pub fn is_plain(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "-_.".contains(character)
+}
+
+fn variable_in(environment: &str, name: &str) -> Option<String> {
+    environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(String::from)
+}
+
+fn with_rank(rank: Option<u32>) -> Process {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
-    Process {
-        host: host.trim().into(),
-        pid: std::process::id(),
-        rank: rank(own_variable),
-        command: arguments("self").unwrap_or_default(),
-    }
+    Process { host: host.trim().into(), pid: std::process::id(), rank, command: arguments("self").unwrap_or_default() }
 }
 
 fn own_variable(name: &str) -> Option<String> {
@@ -36,12 +55,9 @@ fn rank(variable: impl Fn(&str) -> Option<String>) -> Option<u32> {
 
 /// The rank of another process, if it was started as part of the same job as this one.
 pub fn sibling_rank(pid: u32) -> Option<u32> {
-    let own_rank = rank(own_variable)?;
-    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
-    let environment = String::from_utf8_lossy(&environment);
-    let variable = |name: &str| {
-        environment.split('\0').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=')).map(String::from)
-    };
+    let own_rank = own_rank()?;
+    let environment = procfs::read(format!("/proc/{pid}/environ"))?;
+    let variable = |name: &str| variable_in(&environment, name);
     let job = JOB_VARIABLES.iter().find(|name| own_variable(name).is_some())?;
     rank(variable).filter(|&other| other != own_rank && variable(job) == own_variable(job))
 }

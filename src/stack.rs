@@ -137,6 +137,22 @@ impl Stack {
         self.owner().and_then(Framework::of_module).or_else(|| Framework::of_code(&self.python.first()?.code))
     }
 
+    pub fn depth(&self) -> usize {
+        self.python.len() + self.native.len()
+    }
+
+    /// The innermost Python frame of the job's own code.
+    pub fn own_line(&self) -> Option<&PythonFrame> {
+        let first = |is_wanted: fn(&str) -> bool| self.python.iter().find(|frame| is_wanted(&frame.code.file));
+        first(|file| !is_python_library(file)).or_else(|| first(|file| file == "<string>"))
+    }
+
+    /// Whether a library is being imported. A module of the job's own may do anything while it is.
+    pub fn is_importing(&self) -> bool {
+        let mut libraries = self.python.iter().take_while(|frame| is_python_library(&frame.code.file));
+        libraries.any(|frame| frame.code.file.starts_with("<frozen importlib"))
+    }
+
     /// Whether any Python frame is in a file whose path has this in it.
     pub fn passes_through(&self, path: &str) -> bool {
         self.python.iter().any(|frame| frame.code.file.contains(path))

@@ -17,9 +17,15 @@ use crate::stack::{Module, NativeFrame};
 #[derive(Default)]
 pub struct Symbols {
     known: FxHashMap<NativeFrame, Vec<Frame>>,
+    largest_debug_file: Option<u64>,
 }
 
 impl Symbols {
+    /// A larger file gives names, and no lines.
+    pub fn within(largest_debug_file: u64) -> Symbols {
+        Symbols { largest_debug_file: Some(largest_debug_file), ..Symbols::default() }
+    }
+
     /// Looks all the frames up, reading each module once: PyTorch's symbol tables have half a million entries.
     pub fn prepare<'a>(&mut self, frames: impl Iterator<Item = &'a NativeFrame>) {
         let mut wanted: FxHashMap<&'static Module, Vec<u64>> = FxHashMap::default();
@@ -31,7 +37,8 @@ impl Symbols {
         for (module, mut offsets) in wanted {
             offsets.sort_unstable();
             offsets.dedup();
-            let found = read(module, &offsets).unwrap_or_else(|| vec![vec![Frame::default()]; offsets.len()]);
+            let found = read(module, &offsets, self.largest_debug_file)
+                .unwrap_or_else(|| vec![vec![Frame::default()]; offsets.len()]);
             for (offset, mut frames) in offsets.into_iter().zip(found) {
                 for frame in &mut frames {
                     (frame.module, frame.offset) = (Some(module.path.display().to_string()), Some(offset));
@@ -68,8 +75,9 @@ pub fn find<'a>(file: &[u8], build_id: Option<&[u8]>, names: &[&'a CStr]) -> Opt
     Some(table.symbols().iter().filter_map(named).collect())
 }
 
-fn read(module: &Module, offsets: &[u64]) -> Option<Vec<Vec<Frame>>> {
-    let cache = ReadCache::new(File::open(&module.path).ok()?);
+fn read(module: &Module, offsets: &[u64], largest_debug_file: Option<u64>) -> Option<Vec<Vec<Frame>>> {
+    // A path from a stored state may be anything by now, and to open a pipe would block.
+    let cache = ReadCache::new(module.path.is_file().then(|| File::open(&module.path))?.ok()?);
     let file = object::File::parse(&cache).ok()?;
     // A file that was rebuilt while the job ran would give wrong names.
     if module.build_id.is_some() && file.build_id().ok()? != module.build_id.as_deref() {
@@ -87,7 +95,8 @@ fn read(module: &Module, offsets: &[u64]) -> Option<Vec<Vec<Frame>>> {
         true => Some(module.path.clone()),
         false => separate_debug_file(module),
     };
-    let debug = debug_file.and_then(|path| addr2line::Loader::new(path).ok());
+    let fits = |path: &PathBuf| largest_debug_file.is_none_or(|most| path.metadata().is_ok_and(|it| it.len() <= most));
+    let debug = debug_file.filter(fits).and_then(|path| addr2line::Loader::new(path).ok());
     let describe = |(&offset, name): (&u64, Option<&str>)| {
         let mut frames = debug.as_ref().map(|debug| inlined_frames(debug, offset)).unwrap_or_default();
         if frames.is_empty() {

@@ -1,4 +1,4 @@
-//! Byte counts, printed as TensorFlow's BFC allocator prints them.
+//! Byte counts, printed as TensorFlow's BFC allocator prints them, and times.
 
 use std::fmt;
 
@@ -18,6 +18,22 @@ impl fmt::Display for Bytes {
         }
         let decimals = if unit == 0 { 1 } else { 2 };
         f.pad(&format!("{:.decimals$}{}iB", scaled as f64 / 1024.0, b"KMGTPE"[unit] as char))
+    }
+}
+
+/// Displays as `0.4 s`, `35 s`, `12 min` or `3.5 h`.
+#[derive(Clone, Copy, Debug)]
+pub struct Seconds(pub f64);
+
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            ..0.1 => write!(f, "{:.2} s", self.0),
+            ..10.0 => write!(f, "{:.1} s", self.0),
+            ..180.0 => write!(f, "{:.0} s", self.0),
+            ..7200.0 => write!(f, "{:.0} min", self.0 / 60.0),
+            _ => write!(f, "{:.1} h", self.0 / 3600.0),
+        }
     }
 }
 

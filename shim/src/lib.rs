@@ -13,9 +13,11 @@ mod cpython;
 mod cuda;
 mod fork;
 mod holder;
+mod host;
 mod loader;
 mod pools;
 mod reporting;
+mod reserve;
 mod settings;
 mod signal;
 mod stacks;
@@ -27,8 +29,10 @@ mod watch;
 extern "C" fn on_load() {
     watch::protect(|| {
         watch::set_panic_hook();
-        fork::register();
+        // The settings are read first, which starts the allocator: its handlers of a fork must be the innermost.
         signal::install();
+        fork::register();
+        host::on_load();
     });
 }
 

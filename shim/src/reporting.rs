@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::TryLockError;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use whyoom_core::config::Fault;
 use whyoom_core::diagnose::Draft;
@@ -16,10 +16,11 @@ use whyoom_core::report::{self, DeviceProbe, Failure, Observations, Occasion};
 use whyoom_core::stack::Stack;
 use whyoom_core::symbols::Symbols;
 
+use crate::fork::PerProcess;
 use crate::loader::keeping_dlerror;
 use crate::pools::{notes, pytorch};
 use crate::settings::{SETTINGS, now};
-use crate::unnoticed::{SafeIo, say};
+use crate::unnoticed::{SafeIo, on_exit, say, try_lock_for};
 use crate::watch::{self, Watch, lock};
 
 /// The job's thread may have as little as 16 KiB, and demangling a C++ name recurses deeply.
@@ -28,7 +29,9 @@ const STACK_BYTES: usize = 8 << 20;
 /// The thread that is reporting may need a lock that this one holds, such as the loader's.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-pub struct Reporter {
+static REPORTER: PerProcess<Mutex<Reporter>> = PerProcess::new();
+
+struct Reporter {
     publisher: Publisher,
     symbols: Symbols,
     nvml: Nvml,
@@ -137,32 +140,32 @@ impl Watch {
         self.with_reporter(names).unwrap_or_default()
     }
 
-    #[cold]
     fn with_reporter<T>(&self, work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
-        let _safe = SafeIo::begin();
-        let began = Instant::now();
-        let mut reporter = loop {
-            match self.reporter.try_lock() {
-                Ok(reporter) => break reporter,
-                Err(TryLockError::Poisoned(_)) => return None,
-                Err(_) if began.elapsed() < LONGEST_WAIT => std::thread::sleep(Duration::from_millis(2)),
-                Err(_) => {
-                    say("whyoom: a report is skipped, since another thread's has not finished\n");
-                    return None;
-                }
-            }
-        };
-        stacker::grow(STACK_BYTES, || {
-            let publisher = || Publisher::new(&SETTINGS.config, &SETTINGS.start_folder);
-            let new = || Reporter { publisher: publisher(), symbols: Symbols::default(), nvml: Nvml::default() };
-            Some(work(reporter.get_or_insert_with(new)))
-        })
+        with_reporter(|reporter| stacker::grow(STACK_BYTES, || work(reporter)))
     }
 }
 
-// SAFETY: as glibc's <stdlib.h> declares it.
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+/// For a caller that has stack enough.
+pub fn with_publisher<T>(work: impl FnOnce(&mut Publisher) -> T) -> Option<T> {
+    with_reporter(|reporter| work(&mut reporter.publisher))
+}
+
+#[cold]
+fn with_reporter<T>(work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
+    let _safe = SafeIo::begin();
+    let reporter = REPORTER.get().unwrap_or_else(|| {
+        let publisher = Publisher::new(&SETTINGS.config, &SETTINGS.start_folder);
+        REPORTER.start(Mutex::new(Reporter { publisher, symbols: Symbols::default(), nvml: Nvml::default() })).0
+    });
+    let held = try_lock_for(reporter, LONGEST_WAIT);
+    if held.is_none() && !reporter.is_poisoned() {
+        say("whyoom: a report is skipped, since another thread's has not finished\n");
+    }
+    Some(work(&mut *held?))
+}
+
+pub fn abandon() {
+    REPORTER.abandon();
 }
 
 extern "C" fn at_exit(status: c_int, _: usize) {
@@ -173,7 +176,7 @@ extern "C" fn at_exit(status: c_int, _: usize) {
         if SETTINGS.config.at_exit {
             watch.report(&Occasion::Exit);
         }
-        if watch.reporter.try_lock().map_or(true, |reporter| reporter.is_some()) {
+        if REPORTER.get().is_some() {
             watch.say(|publisher| publisher.finish(Ending::Status(status)));
         }
     });
@@ -184,7 +187,6 @@ pub fn register_exit() {
     // A forked child inherits the registration.
     static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
     if !IS_REGISTERED.swap(true, Relaxed) {
-        // SAFETY: the handler is a C function of this library, which is never unloaded.
-        unsafe { on_exit(at_exit, 0) };
+        on_exit(at_exit);
     }
 }

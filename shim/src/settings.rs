@@ -13,6 +13,8 @@ use crate::unnoticed::say;
 pub struct Settings {
     pub config: Config,
     pub start_folder: PathBuf,
+    /// For reports.
+    pub folder: PathBuf,
     pub started: SystemTime,
     clock: Instant,
 }
@@ -23,7 +25,8 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         say(&format!("{}\n", complaint.line));
     }
     let start_folder = std::env::current_dir().unwrap_or_default();
-    Settings { config, start_folder, started: SystemTime::now(), clock: Instant::now() }
+    let folder = start_folder.join(&config.dir).components().collect();
+    Settings { config, start_folder, folder, started: SystemTime::now(), clock: Instant::now() }
 });
 
 pub fn now() -> Time {

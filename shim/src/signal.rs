@@ -7,7 +7,7 @@ use std::{mem, ptr};
 use whyoom_core::report::Occasion;
 
 use crate::settings::SETTINGS;
-use crate::unnoticed::{Errno, say};
+use crate::unnoticed::{Errno, say, spawn};
 use crate::watch;
 
 type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
@@ -71,20 +71,15 @@ pub fn start() {
         return;
     }
     install();
-    // SAFETY: the semaphore is leaked, so it outlives the thread, and all zeros is valid for the other structures.
-    // The thread starts with every signal blocked, so it takes none that is meant for the job's threads.
-    unsafe {
+    // SAFETY: all zeros is a valid semaphore to initialise. It is leaked, so it outlives the thread.
+    let wake = unsafe {
         let wake: *mut libc::sem_t = Box::into_raw(Box::new(mem::zeroed()));
-        let (mut all, mut mask, mut thread) = mem::zeroed();
         libc::sem_init(wake, 0, 0);
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut mask);
-        let status = libc::pthread_create(&mut thread, ptr::null(), report_when_woken, wake.cast());
-        libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
-        match status {
-            0 => WAKE.store(wake, SeqCst),
-            _ => say("whyoom: cannot start a thread, so WHYOOM_SIGNAL will give no report\n"),
-        }
+        wake
+    };
+    match spawn(report_when_woken, wake.cast(), 8 << 20) {
+        Some(_) => WAKE.store(wake, SeqCst),
+        None => say("whyoom: cannot start a thread, so WHYOOM_SIGNAL will give no report\n"),
     }
 }
 

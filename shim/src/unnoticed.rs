@@ -1,7 +1,10 @@
 //! Doing the shim's own work on a thread of the job's, without the job being able to tell.
 
-use std::ffi::c_int;
+use std::cell::Cell;
+use std::ffi::{CStr, c_int, c_void};
 use std::io::{Error, ErrorKind};
+use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
 /// Puts `errno` back when it is dropped.
@@ -75,8 +78,83 @@ impl Drop for SafeIo {
     }
 }
 
-/// Writes to stderr with no lock and no allocation, so a signal handler or a forked child may call it.
+/// Returns whether it came true in time. A signal handler may call it, and no thread is cancelled in it.
+pub fn wait_until(longest: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    if is_done() {
+        return true;
+    }
+    let began = Instant::now();
+    while began.elapsed() < longest {
+        let nap =
+            libc::timespec { tv_sec: 0, tv_nsec: (began.elapsed().as_nanos() / 4).clamp(20_000, 2_000_000) as i64 };
+        // SAFETY: the pointer is to a local, and the other may be null.
+        unsafe { libc::syscall(libc::SYS_nanosleep, &nap, 0usize) };
+        if is_done() {
+            return true;
+        }
+    }
+    false
+}
+
+/// For a lock whose holder may be waiting for this thread.
+pub fn try_lock_for<T>(mutex: &Mutex<T>, longest: Duration) -> Option<MutexGuard<'_, T>> {
+    let mut guard = None;
+    wait_until(longest, || match mutex.try_lock() {
+        Ok(held) => guard.replace(held).is_none(),
+        Err(error) => matches!(error, TryLockError::Poisoned(_)),
+    });
+    guard
+}
+
+/// The thread starts with every signal blocked, so it takes none that is meant for the job's threads.
+pub fn spawn(
+    body: extern "C" fn(*mut c_void) -> *mut c_void,
+    argument: *mut c_void,
+    stack_bytes: usize,
+) -> Option<libc::pthread_t> {
+    // SAFETY: all zeros is valid for these structures, and every pointer but the body's own is to a local.
+    unsafe {
+        let (mut all, mut mask, mut thread, mut attributes) = mem::zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, stack_bytes);
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut mask);
+        let status = libc::pthread_create(&mut thread, &attributes, body, argument);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
+        libc::pthread_attr_destroy(&mut attributes);
+        (status == 0).then_some(thread)
+    }
+}
+
+/// As `ps` and a debugger show it.
+pub fn name_this_thread(name: &CStr) {
+    // SAFETY: it is a C string.
+    unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+}
+
+pub fn on_exit(handler: extern "C" fn(c_int, usize)) {
+    // SAFETY: as glibc's <stdlib.h> declares it.
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, usize), argument: usize) -> c_int;
+    }
+    // SAFETY: the handler is a function of this library, which is never unloaded.
+    unsafe { on_exit(handler, 0) };
+}
+
+thread_local! {
+    static RELAY: Cell<Option<fn(&str)>> = const { Cell::new(None) };
+}
+
+/// For a thread that does not have the job's stderr.
+pub fn relay_through(relay: fn(&str)) {
+    RELAY.set(Some(relay));
+}
+
+/// Writes to stderr with no lock and no allocation, so a forked child may call it.
 pub fn say(text: &str) {
+    if let Some(relay) = RELAY.get() {
+        return relay(text);
+    }
     let _safe = SafeIo::begin();
     let mut rest = text.as_bytes();
     let mut stderr = libc::pollfd { fd: libc::STDERR_FILENO, events: libc::POLLOUT, revents: 0 };

@@ -2,29 +2,27 @@
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::ptr;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use whyoom_core::config::Fault;
 use whyoom_core::diagnose::warning;
-use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Memory, Origin, Thresholds};
+use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Memory, Origin, Outline, Thresholds};
 use whyoom_core::report::Occasion;
 use whyoom_core::stack::Stack;
 
 use crate::cuda::driver::Driver;
 use crate::cuda::retries::Retries;
+use crate::fork::PerProcess;
 use crate::holder::Holders;
 use crate::pools::allocators::{Allocators, Place};
 use crate::pools::cudnn::PlanSearch;
 use crate::pools::graph::Graphs;
 use crate::pools::verdicts::Verdicts;
-use crate::reporting::{self, Reporter};
 use crate::settings::{SETTINGS, now};
-use crate::signal;
 use crate::stacks::Stacks;
 use crate::unnoticed::{Errno, SafeIo, say};
+use crate::{host, reporting, reserve, signal};
 
 /// The locks are std's, which are bare futexes. parking_lot queues its waiters in a table for the whole process, which a
 /// forked child could inherit locked.
@@ -33,7 +31,6 @@ pub struct Watch {
     pub ledger: Mutex<Ledger>,
     pub stacks: Stacks,
     pub retries: Retries,
-    pub reporter: Mutex<Option<Reporter>>,
     pub plan_search: PlanSearch,
     pub graphs: Graphs,
     pub holders: Holders,
@@ -43,7 +40,7 @@ pub struct Watch {
     driver: OnceLock<Driver>,
 }
 
-static WATCH: AtomicPtr<Watch> = AtomicPtr::new(ptr::null_mut());
+static WATCH: PerProcess<Watch> = PerProcess::new();
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 /// CUDA and NVML must not be called in the child of a process that has used them.
 static IS_FORKED_FROM_CUDA: AtomicBool = AtomicBool::new(false);
@@ -76,19 +73,24 @@ pub fn observe_if_started<T>(work: impl FnOnce(&'static Watch) -> T) -> Option<T
 }
 
 fn current() -> Option<&'static Watch> {
-    // SAFETY: it is null, or from a box that is never freed.
-    unsafe { WATCH.load(Acquire).as_ref() }
+    WATCH.get()
 }
 
 #[cold]
 fn start() -> &'static Watch {
-    let watch: &'static Watch = Box::leak(Box::default());
-    if WATCH.compare_exchange(ptr::null_mut(), ptr::from_ref(watch).cast_mut(), AcqRel, Acquire).is_ok() {
+    let (watch, is_first) = WATCH.start(Watch::default());
+    if is_first {
         set_panic_hook();
+        reserve::prepare();
         reporting::register_exit();
         signal::start();
+        host::on_first_use_of_cuda();
     }
-    current().unwrap_or(watch)
+    watch
+}
+
+pub fn outline() -> Option<Outline> {
+    Some(lock(&current()?.ledger).outline())
 }
 
 /// This is the hook of the library's own copy of std. A job written in Rust keeps its own.
@@ -103,7 +105,7 @@ pub fn set_panic_hook() {
 
 /// In a forked child. Any of the locks may be held by a thread that no longer exists.
 pub fn abandon() {
-    if !WATCH.swap(ptr::null_mut(), Release).is_null() {
+    if WATCH.abandon() {
         IS_FORKED_FROM_CUDA.store(true, Relaxed);
     }
     THREAD_ID.set(0);

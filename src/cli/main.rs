@@ -1,5 +1,6 @@
 //! The `whyoom` command.
 
+mod aftermath;
 mod report;
 mod run;
 

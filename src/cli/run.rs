@@ -1,14 +1,14 @@
-//! `whyoom run`. It replaces itself with the command, so signals and the exit status need no passing on.
+//! `whyoom run`. It stays as the command's parent, so that it can report on a job that is killed.
 
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
-use std::os::unix::process::CommandExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use whyoom_core::config::Config;
 
+use crate::aftermath::Aftermath;
 use crate::complain;
 
 const LIBRARY: &str = "libwhyoom.so";
@@ -49,6 +49,12 @@ pub struct Arguments {
     /// Search Python's objects for the variable that holds the memory [default: on]
     #[arg(long, value_name = "SWITCH")]
     holder: Option<OsString>,
+    /// Watch host RAM [default: on]
+    #[arg(long, value_name = "SWITCH")]
+    host: Option<OsString>,
+    /// The level of host RAM at which the job will be killed [default: the cgroup's limit, else RAM]
+    #[arg(long, value_name = "SIZE")]
+    host_limit: Option<OsString>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -56,8 +62,15 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> ExitCode {
     let (status, message) = match prepare(&arguments) {
-        Ok(mut command) => {
-            let error = command.exec();
+        Ok((mut command, config)) => {
+            let aftermath = Aftermath::expect();
+            let error = match whyoom_launch::run(&mut command) {
+                Ok((pid, status)) => {
+                    aftermath.settle(&config, pid, status);
+                    whyoom_launch::end_as(status)
+                }
+                Err(error) => error,
+            };
             let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
             (status, format!("cannot run {}: {error}", arguments.command[0].display()))
         }
@@ -67,7 +80,7 @@ pub fn run(arguments: Arguments) -> ExitCode {
     status.into()
 }
 
-fn prepare(arguments: &Arguments) -> Result<Command, (u8, String)> {
+fn prepare(arguments: &Arguments) -> Result<(Command, Config), (u8, String)> {
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
     let (mut config, _) = Config::from_variables(env::vars_os());
@@ -81,6 +94,8 @@ fn prepare(arguments: &Arguments) -> Result<Command, (u8, String)> {
         ("max-reports", &arguments.max_reports),
         ("native-stacks", &arguments.native_stacks),
         ("holder", &arguments.holder),
+        ("host", &arguments.host),
+        ("host-limit", &arguments.host_limit),
     ] {
         let Some(value) = value else { continue };
         let name = format!("WHYOOM_{}", flag.to_uppercase().replace('-', "_"));
@@ -88,9 +103,10 @@ fn prepare(arguments: &Arguments) -> Result<Command, (u8, String)> {
         command.env(name, value);
     }
     // One folder for the whole job, wherever its processes start.
-    command.env("WHYOOM_DIR", path::absolute(&config.dir).unwrap_or(config.dir));
+    config.dir = path::absolute(&config.dir).unwrap_or(config.dir);
+    command.env("WHYOOM_DIR", &config.dir);
     find_library().and_then(|library| preload(&mut command, &library)).map_err(|message| (NO_PRELOAD, message))?;
-    Ok(command)
+    Ok((command, config))
 }
 
 fn find_library() -> Result<PathBuf, String> {

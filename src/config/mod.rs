@@ -23,6 +23,8 @@ pub enum Fault {
     Ledger,
     Report,
     Holder,
+    Sample,
+    Watcher,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +40,8 @@ pub struct Config {
     pub max_reports: usize,
     pub native_stacks: bool,
     pub holder: bool,
+    pub host: bool,
+    pub host_limit: Option<Level>,
     pub fault: Option<Fault>,
 }
 
@@ -54,6 +58,8 @@ impl Default for Config {
             max_reports: 20,
             native_stacks: false,
             holder: true,
+            host: true,
+            host_limit: None,
             fault: None,
         }
     }
@@ -110,9 +116,8 @@ impl Config {
             "WHYOOM_NATIVE_STACKS" => self.native_stacks = values::switch(text)?,
             "WHYOOM_HOLDER" => self.holder = values::switch(text)?,
             "WHYOOM_FAULT" => self.fault = Some(fault(text)?),
-            // Reserved for watching host RAM: checked, and not used.
-            "WHYOOM_HOST" => _ = values::switch(text)?,
-            "WHYOOM_HOST_LIMIT" => _ = values::level(text)?,
+            "WHYOOM_HOST" => self.host = values::switch(text)?,
+            "WHYOOM_HOST_LIMIT" => self.host_limit = values::level(text)?,
             _ => return Err(NAMES),
         }
         Ok(())
@@ -141,7 +146,9 @@ fn fault(text: &str) -> Result<Fault, Expected> {
         "ledger" => Ok(Fault::Ledger),
         "report" => Ok(Fault::Report),
         "holder" => Ok(Fault::Holder),
-        _ => Err("ledger, report or holder"),
+        "sample" => Ok(Fault::Sample),
+        "watcher" => Ok(Fault::Watcher),
+        _ => Err("ledger, report, holder, sample or watcher"),
     }
 }
 

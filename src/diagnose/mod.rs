@@ -6,6 +6,7 @@ mod case;
 mod does_not_fit;
 mod fragmentation;
 mod held_by_exception;
+pub mod host;
 mod missing_no_grad;
 mod native_leak;
 mod other_process;

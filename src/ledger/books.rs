@@ -62,6 +62,7 @@ pub struct Pool {
 pub struct DeviceBooks {
     pub pools: BTreeMap<PoolKind, Pool>,
     pub driver_pools: BTreeSet<DriverPool>,
+    pub total: Option<u64>,
     pub in_use: u64,
     pub peak: u64,
     pub alarms: Vec<Alarm>,
@@ -78,7 +79,7 @@ pub struct DeviceBooks {
 
 impl DeviceBooks {
     pub fn new(thresholds: Thresholds) -> Self {
-        DeviceBooks { thresholds, ..Self::default() }
+        DeviceBooks { thresholds, total: thresholds.total, ..Self::default() }
     }
 
     /// A pool that has the device to itself can use no more than its limit, so the thresholds become shares of that.

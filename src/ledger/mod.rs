@@ -4,6 +4,7 @@ mod books;
 mod event;
 mod graph;
 mod off_device;
+mod outline;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -22,6 +23,7 @@ pub use event::*;
 use graph::Graph;
 pub use graph::Pinned;
 use off_device::OffDevice;
+pub use outline::{DeviceOutline, Outline, Share};
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use tracks::{Climb, Clock, Mark, Track, TrackId};
 use vmm::Vmm;

@@ -73,7 +73,11 @@ pub struct PoolSnapshot {
 impl PoolSnapshot {
     fn of(pool: &Pool) -> PoolSnapshot {
         let chunks = pool.chunks.iter().map(|(&address, chunk)| (address, chunk.clone())).collect();
-        PoolSnapshot { stats: pool.stats, limit: pool.limit, chunks, ..PoolSnapshot::default() }
+        PoolSnapshot { chunks, ..PoolSnapshot::without_chunks(pool) }
+    }
+
+    pub(super) fn without_chunks(pool: &Pool) -> PoolSnapshot {
+        PoolSnapshot { stats: pool.stats, limit: pool.limit, ..PoolSnapshot::default() }
     }
 }
 

@@ -90,7 +90,7 @@ pub struct Track {
     /// How often a request was the largest yet.
     pub records: u64,
     pub live_bytes: u64,
-    live_count: u64,
+    pub live_count: u64,
     largest: u64,
     visits: u64,
     latest: Clock,

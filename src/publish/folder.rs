@@ -1,10 +1,11 @@
 //! The folder that reports go to.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, DirBuilder, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::process::is_plain;
 use crate::report::{Report, Trigger};
 
 pub struct Folder {
@@ -32,40 +33,74 @@ impl Folder {
 
     /// Skips numbers that are taken: a restarted container has the same host name and process id.
     pub fn next_files(&mut self, report: &Report) -> Files {
-        let process = &report.process;
-        let host = process.host.replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "_");
-        let rank = process.rank.map_or(String::new(), |rank| format!("-rank{rank}"));
         loop {
             self.last_number += 1;
-            let stem = format!("{host}-{}{rank}-{:03}", process.pid, self.last_number);
+            let stem = format!("{}-{:03}", stem(report), self.last_number);
             let path = |trigger: Trigger, extension| self.path.join(format!("{stem}-{}.{extension}", trigger.name()));
-            if !Trigger::ALL.into_iter().any(|other| path(other, "json").exists() || path(other, "log").exists()) {
+            if !Trigger::WRITTEN.into_iter().any(|other| path(other, "json").exists() || path(other, "log").exists()) {
                 let (log, json) = (path(report.trigger, "log"), path(report.trigger, "json"));
                 return Files { number: self.last_number, log, json };
             }
         }
     }
 
+    /// For a process that has ended: the number after those of all its reports.
+    pub fn after_others(&mut self, report: &Report) -> Files {
+        let start = stem(report) + "-";
+        let number = |name: &str| name.strip_prefix(&start)?.split('-').next()?.parse::<u32>().ok();
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let numbers = entries.filter_map(|entry| number(entry.file_name().to_str()?));
+        self.last_number = numbers.max().unwrap_or(0).min(u32::MAX / 2);
+        self.next_files(report)
+    }
+
     pub fn write(&mut self, files: &Files, report: &Report, log: &str) -> io::Result<()> {
         let mut json = serde_json::to_vec(report)?;
         json.push(b'\n');
-        // Tried first and not looked for: another rank may remove the folder at any time, with a withdrawn report.
-        write_whole(&files.log, log.as_bytes()).or_else(|_| {
-            self.made_it |= !self.path.is_dir();
-            fs::create_dir_all(&self.path)?;
-            write_whole(&files.log, log.as_bytes())
-        })?;
+        self.put(&files.log, log.as_bytes())?;
         write_whole(&files.json, &json)
     }
 
-    /// The folder goes too if this process made it and it is now empty.
+    /// Tried first and not looked for: another process may remove the folder at any time, with its last file.
+    pub fn put(&mut self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        let mut again = || {
+            self.made_it |= !self.path.is_dir();
+            DirBuilder::new().recursive(true).mode(MADE_BY_WHYOOM).create(&self.path)?;
+            write_whole(file, bytes)
+        };
+        write_whole(file, bytes).or_else(|_| again()).or_else(|_| again())
+    }
+
     pub fn remove(&mut self, files: &Files) {
         _ = fs::remove_file(&files.json);
         _ = fs::remove_file(&files.log);
-        if self.made_it {
-            _ = fs::remove_dir(&self.path);
-        }
+        self.remove_if_empty();
     }
+
+    /// Only as far up as whyoom made the folders.
+    pub fn remove_if_empty(&self) {
+        let is_ours = |(index, folder): &(usize, &Path)| {
+            (*index == 0 && self.made_it) || folder.metadata().is_ok_and(|about| is_made_by_whyoom(about.mode()))
+        };
+        _ = self.path.ancestors().enumerate().take_while(is_ours).try_for_each(|(_, folder)| fs::remove_dir(folder));
+    }
+
+    pub fn was_made_here(&self) -> bool {
+        self.made_it
+    }
+}
+
+fn stem(report: &Report) -> String {
+    let process = &report.process;
+    let host = process.host.replace(|character| !is_plain(character), "_");
+    format!("{host}-{}{}", process.pid, process.rank.map_or(String::new(), |rank| format!("-rank{rank}")))
+}
+
+/// The sticky bit tells whichever process leaves last that the folder is not the user's. One like `/tmp` is open to all.
+const MADE_BY_WHYOOM: u32 = 0o1775;
+
+pub fn is_made_by_whyoom(mode: u32) -> bool {
+    mode & 0o1002 == 0o1000
 }
 
 /// Private to the user, and complete or absent whenever the job is killed.

@@ -4,6 +4,7 @@
 
 mod ending;
 mod folder;
+mod host;
 #[cfg(test)]
 mod tests;
 mod voice;
@@ -16,7 +17,8 @@ use crate::diagnose::Draft;
 use crate::render;
 use crate::report::{Failure, Occasion, Outcome, Report};
 pub use ending::Ending;
-use folder::{Files, Folder};
+use folder::Files;
+pub use folder::{Folder, is_made_by_whyoom};
 use voice::{Said, Voice};
 
 /// Repeats of one OOM may cost this much time, and a twentieth of the run beyond it. The rest are only counted.
@@ -26,6 +28,8 @@ struct Entry {
     files: Files,
     oom: Option<Oom>,
     said: Said,
+    /// It is on growth in host RAM that may be only loading.
+    is_quiet: bool,
 }
 
 struct Oom {
@@ -143,7 +147,8 @@ impl Publisher {
     }
 
     fn add(&mut self, draft: Draft, oom: Option<Oom>, may_wait: bool) -> String {
-        let mut entry = Entry { files: self.folder.next_files(&draft.report), oom, said: Said::Nothing };
+        let mut entry =
+            Entry { files: self.folder.next_files(&draft.report), oom, said: Said::Nothing, is_quiet: false };
         let log = render::log(&draft.report);
         let text = match self.folder.write(&entry.files, &draft.report, &log) {
             Ok(()) => {
@@ -152,11 +157,17 @@ impl Publisher {
                 self.waiting = may_wait.then(|| Waiting { draft, files: entry.files.clone(), is_repeat: false });
                 text
             }
-            Err(error) => {
-                let folder = self.folder.path().display();
-                format!("{log}whyoom: cannot write to {folder}: {error}. The full report is above.\n")
-            }
+            Err(error) => self.instead_of_files(&log, &error),
         };
+        self.keep(entry);
+        text
+    }
+
+    fn instead_of_files(&self, log: &str, error: &std::io::Error) -> String {
+        format!("{log}whyoom: cannot write to {}: {error}. The full report is above.\n", self.folder.path().display())
+    }
+
+    fn keep(&mut self, entry: Entry) {
         self.entries.push(entry);
         while self.entries.len() > self.most {
             let latest_oom = self.latest_oom();
@@ -165,7 +176,6 @@ impl Publisher {
             let Some(oldest) = (0..self.entries.len() - 1).find(may_go) else { break };
             self.folder.remove(&self.entries.remove(oldest).files);
         }
-        text
     }
 
     fn fold(&mut self, index: usize, failure: &Failure, may_wait: bool, make: impl FnOnce() -> Draft) -> String {

@@ -129,7 +129,7 @@ impl Voice {
         if self.stderr == Stderr::Off { String::new() } else { format!("{text}; see {}\n", files.log.display()) }
     }
 
-    fn screen(&self, entry: &mut Entry, report: &Report) -> String {
+    pub fn screen(&self, entry: &mut Entry, report: &Report) -> String {
         entry.said = Said::Summary;
         let draw = match self.stderr {
             Stderr::Off => return String::new(),

@@ -1,8 +1,8 @@
 //! The `.log` file: the summary, the findings, the failed request, the ledgers, every site's stacks, and the BFC dumps.
 
 use super::words::{self, NOT_OBSERVED, counted, full_place, observed};
-use super::{bfc, findings, put, summary};
-use crate::report::{Device, Frame, Report, Request, Stack};
+use super::{bfc, findings, host, put, summary};
+use crate::report::{Device, Frame, MemoryKind, Report, Request, Stack};
 use crate::units::Bytes;
 
 /// Native frames shown under a site's Python frames. The JSON has all of them.
@@ -24,9 +24,13 @@ pub fn log(report: &Report) -> String {
     if let Some(request) = &report.request {
         failed_request(&mut out, report, request);
     }
+    if let Some(host) = &report.host {
+        heading(&mut out, "Ledger of the host");
+        host::ledger(&mut out, host);
+    }
     report.devices.iter().for_each(|device| ledger(&mut out, device));
     sites(&mut out, report);
-    for device in &report.devices {
+    for device in report.devices.iter().filter(|_| report.host.is_none()) {
         for pool in &device.pools {
             let what = if pool.is_unpooled() { "regions outside pools".into() } else { format!("{} pool", pool.name) };
             heading(&mut out, &format!("BFC dump for the {what} on GPU {}", device.index));
@@ -70,7 +74,7 @@ fn ledger(out: &mut String, device: &Device) {
         row(Bytes(share.bytes).to_string(), &format!("{} of {}", counted(share.regions, "region"), share.library));
     }
     match ledger.other_processes.as_deref() {
-        None => row(NOT_OBSERVED.into(), "other processes (NVML did not list them)"),
+        None => row(NOT_OBSERVED.into(), "other processes (no list from NVML)"),
         Some([]) => row(Bytes(0).to_string(), "other processes"),
         Some(others) => others.iter().for_each(|other| row(observed(other.bytes), &words::other_process(other, 200))),
     }
@@ -81,13 +85,15 @@ fn ledger(out: &mut String, device: &Device) {
 }
 
 fn sites(out: &mut String, report: &Report) {
-    heading(out, "Live memory by site (innermost frame first)");
+    let which = if report.host.is_some() { "The largest sites and stacks" } else { "Live memory by site" };
+    heading(out, &format!("{which} (innermost frame first)"));
     for site in &report.sites {
         let (memory, at) = (words::memory(site.memory, site.device), words::site(site));
         put!(out);
-        put!(out, "{} in {}, {memory}: {at}", Bytes(site.bytes), counted(site.count, "chunk"));
+        let (about, unit) = if site.memory == MemoryKind::Host { ("An estimated ", "block") } else { ("", "chunk") };
+        put!(out, "{about}{} in {}, {memory}: {at}", Bytes(site.bytes), counted(site.count, unit));
         for share in &site.stacks {
-            put!(out, "  stack {}: {} in {}", share.stack, Bytes(share.bytes), counted(share.count, "chunk"));
+            put!(out, "  stack {}: {} in {}", share.stack, Bytes(share.bytes), counted(share.count, unit));
             stack(out, report, &report.stacks[share.stack], NATIVE_FRAMES_UNDER_PYTHON);
         }
     }

@@ -2,6 +2,7 @@
 
 mod bfc;
 mod findings;
+mod host;
 mod log;
 mod summary;
 #[cfg(test)]
@@ -9,6 +10,7 @@ pub(crate) mod tests;
 mod words;
 
 pub use findings::verdict;
+pub use host::{by_signal, limit_name};
 pub use log::log;
 pub use summary::{headline, summary};
 pub use words::{counted, other_process, printable};

@@ -1,8 +1,8 @@
 //! The first screen.
 
 use super::words::{self, counted, place_and_op, shorten};
-use super::{bfc, findings, printable, put};
-use crate::report::{Chunk, Device, MemoryKind, Outcome, Pool, Report, Request, Site, StepKind, Trigger};
+use super::{bfc, findings, host, printable, put};
+use crate::report::{Chunk, Device, MemoryKind, Outcome, Pool, Reason, Report, Request, Site, StepKind, Trigger};
 use crate::shape;
 use crate::units::Bytes;
 
@@ -24,7 +24,8 @@ pub fn summary(report: &Report) -> String {
     }
     put!(out);
     findings::first_screen(&mut out, report);
-    let shown = main_device(report);
+    let shown = main_device(report).filter(|_| report.host.is_none());
+    report.host.iter().for_each(|host| host::first_screen(&mut out, host));
     if let Some(device) = shown {
         one_device(&mut out, device, report.request.as_ref());
     }
@@ -44,10 +45,13 @@ pub fn headline(report: &Report) -> String {
     let gpu = report.device.map_or("the GPU".into(), |device| format!("GPU {device}"));
     let text = if let Some(request) = &report.request {
         failure(report, request, &gpu, &who)
+    } else if let Some(host) = &report.host {
+        host::headline(report, host, &who)
     } else if let Some(growth) = report.growth {
         let step = match growth.step_kind {
             StepKind::Backward => "backward call",
             StepKind::Site => "loop turn",
+            StepKind::Second => "second",
         };
         let (from, to, steps) = (Bytes(growth.from_bytes), Bytes(growth.to_bytes), counted(growth.steps, step));
         format!("memory on {gpu} keeps growing {who}: what survives each step rose from {from} to {to} over {steps}")
@@ -67,6 +71,10 @@ fn failure(report: &Report, request: &Request, gpu: &str, who: &str) -> String {
         MemoryKind::Pinned => "out of pinned host memory".into(),
         MemoryKind::Managed => "out of managed memory".into(),
         MemoryKind::Pageable => "a pool of host memory is full".into(),
+        MemoryKind::Host if report.host.as_ref().is_some_and(|host| host.reason == Some(Reason::SharedMemory)) => {
+            "/dev/shm is out of room".into()
+        }
+        MemoryKind::Host => "out of host memory".into(),
     };
     let tensor = shape::describe(request.dtype.as_deref(), request.shape.as_deref());
     let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor},"));
@@ -161,20 +169,33 @@ fn the_rest(out: &mut String, report: &Report, shown: Option<&Device>) {
 fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: usize) {
     let failed_kind = report.request.as_ref().map(|request| request.memory).filter(|&kind| kind != MemoryKind::Device);
     let is_relevant = |site: &&Site| match (failed_kind, shown) {
+        _ if report.host.is_some() => site.device.is_none(),
         (Some(kind), _) => site.memory == kind,
         (None, Some(device)) => site.device == Some(device.index),
         (None, None) => true,
     };
     let sites: Vec<&Site> = report.sites.iter().filter(is_relevant).collect();
-    let has_trends = sites.iter().take(most).any(|site| site.bytes_per_step.is_some());
+    let rate = |site: &Site| {
+        let by_the_clock = site.climb.map(|climb| format!("+{}/s", Bytes(climb.bytes_per_second)));
+        site.bytes_per_step.map(|bytes| format!("+{}/step", Bytes(bytes))).or(by_the_clock)
+    };
+    let has_trends = sites.iter().take(most).any(|site| rate(site).is_some());
     let trend = |text: &str| if has_trends { format!("{text:>16}  ") } else { String::new() };
     if !sites.is_empty() {
         put!(out);
-        put!(out, "{:>10} {:>6}  {}site", "live", "count", trend("trend"));
+        put!(
+            out,
+            "{:>10} {:>6}  {}site",
+            if report.host.is_some() { "estimate" } else { "live" },
+            "count",
+            trend("trend")
+        );
     }
     for (index, site) in sites.iter().enumerate().take(most) {
-        let rate = site.bytes_per_step.map_or(String::new(), |bytes| format!("+{}/step", Bytes(bytes)));
-        put!(out, "{:>10} {:>6}  {}{}", Bytes(site.bytes), site.count, trend(&rate), words::site(site));
+        let (rate, pinned) =
+            (rate(site).unwrap_or_default(), report.host.is_some() && site.memory == MemoryKind::Pinned);
+        let at = words::site(site) + if pinned { ", pinned" } else { "" };
+        put!(out, "{:>10} {:>6}  {}{at}", Bytes(site.bytes), words::brief(site.count), trend(&rate));
         // The ops of one graph share a line.
         let is_new = sites[..index].iter().all(|earlier| earlier.location != site.location || site.op.is_none());
         if let Some(source) = site.location.as_ref().and_then(|at| at.source.as_ref()).filter(|_| is_new) {
@@ -184,7 +205,13 @@ fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: us
     if let Some(rest) = sites.get(most..).filter(|rest| !rest.is_empty()) {
         let count = rest.iter().fold(0u64, |sum, site| sum.saturating_add(site.count));
         let bytes = Bytes(rest.iter().map(|site| site.bytes).sum());
-        put!(out, "{bytes:>10} {count:>6}  {}at {}", trend(""), counted(rest.len() as u64, "other site"));
+        put!(
+            out,
+            "{bytes:>10} {:>6}  {}at {}",
+            words::brief(count),
+            trend(""),
+            counted(rest.len() as u64, "other site")
+        );
     }
     put!(out);
 }

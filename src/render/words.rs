@@ -32,7 +32,13 @@ pub fn signed(bytes: i64) -> String {
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{count} {noun}{}", if count == 1 { "" } else { plural })
+}
+
+/// In six characters at most.
+pub fn brief(count: u64) -> String {
+    if count < 1_000_000 { count.to_string() } else { format!("{}M", count / 1_000_000) }
 }
 
 fn file_name(path: &str) -> &str {
@@ -82,6 +88,7 @@ pub fn memory(kind: MemoryKind, device: Option<u32>) -> String {
         (MemoryKind::Pinned, _) => "pinned".into(),
         (MemoryKind::Managed, _) => "managed".into(),
         (MemoryKind::Pageable, _) => "pageable".into(),
+        (MemoryKind::Host, _) => "host".into(),
     }
 }
 

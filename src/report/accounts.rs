@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{Accounts, LibraryShare, OtherProcess, Pool};
 use crate::ledger::{DeviceSnapshot, PoolKind};
+use crate::stack::Stack;
 
 /// What the driver and NVML said of a device when the report was made.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +37,7 @@ pub fn settle(device: &DeviceSnapshot, pools: &[Pool], probe: &DeviceProbe, own_
     let pooled = device.pools.iter().filter(|&(&kind, _)| kind != PoolKind::Unpooled);
     let live_chunk_bytes = pooled.map(|(_, pool)| pool.stats.in_use).sum();
     let cached_bytes = pools.iter().filter_map(Pool::cached_bytes).sum();
-    let outside_pools = by_library(device);
+    let outside_pools = by_library(device.unpooled.iter().map(|(_, region)| (&*region.origin.stack, region.bytes, 1)));
     let own = live_chunk_bytes + cached_bytes + outside_pools.iter().map(|share| share.bytes).sum::<u64>();
     let other_processes = other_processes(probe, own_pid, own);
     let others: u64 = other_processes.iter().flatten().filter_map(|process| process.bytes).sum();
@@ -51,11 +52,12 @@ pub fn settle(device: &DeviceSnapshot, pools: &[Pool], probe: &DeviceProbe, own_
     }
 }
 
-fn by_library(device: &DeviceSnapshot) -> Vec<LibraryShare> {
+/// From stacks, each with its bytes and its count of regions.
+pub fn by_library<'a>(regions: impl Iterator<Item = (&'a Stack, u64, u64)>) -> Vec<LibraryShare> {
     let mut totals: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
-    for (_, region) in &device.unpooled {
-        let total = totals.entry(region.origin.stack.owner().map_or("unknown", |module| module.name())).or_default();
-        *total = (total.0 + region.bytes, total.1 + 1);
+    for (stack, bytes, count) in regions {
+        let total = totals.entry(stack.owner().map_or("unknown", |module| module.name())).or_default();
+        *total = (total.0 + bytes, total.1 + count);
     }
     let share = |(library, (bytes, regions)): (&str, _)| LibraryShare { library: library.into(), bytes, regions };
     let mut shares: Vec<_> = totals.into_iter().map(share).collect();

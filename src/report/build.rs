@@ -86,29 +86,43 @@ pub struct Observations {
     pub allocator_settings: Option<(String, String)>,
 }
 
+impl Report {
+    /// With nothing in it yet.
+    pub(super) fn new(
+        trigger: Trigger,
+        process: Process,
+        started: SystemTime,
+        now: Time,
+        notes: Vec<String>,
+    ) -> Report {
+        let time = started + Duration::from_nanos(now.0);
+        Report {
+            schema: SCHEMA,
+            version: env!("CARGO_PKG_VERSION").into(),
+            trigger,
+            unix_time_ms: time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
+            seconds: now.seconds(),
+            process,
+            device: None,
+            request: None,
+            growth: None,
+            watermark_bytes: None,
+            findings: Vec::new(),
+            notes,
+            host: None,
+            devices: Vec::new(),
+            pinned: Vec::new(),
+            managed: Vec::new(),
+            off_device_pools: Vec::new(),
+            sites: Vec::new(),
+            stacks: Vec::new(),
+            frames: Vec::new(),
+        }
+    }
+}
+
 pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, symbols: &mut Symbols) -> Draft {
-    let now = seen.started + Duration::from_nanos(seen.now.0);
-    let mut report = Report {
-        schema: SCHEMA,
-        version: env!("CARGO_PKG_VERSION").into(),
-        trigger: Trigger::Oom,
-        unix_time_ms: now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64,
-        seconds: seen.now.seconds(),
-        process: seen.process,
-        device: None,
-        request: None,
-        growth: None,
-        watermark_bytes: None,
-        findings: Vec::new(),
-        notes: seen.notes,
-        devices: Vec::new(),
-        pinned: Vec::new(),
-        managed: Vec::new(),
-        off_device_pools: Vec::new(),
-        sites: Vec::new(),
-        stacks: Vec::new(),
-        frames: Vec::new(),
-    };
+    let mut report = Report::new(Trigger::Oom, seen.process, seen.started, seen.now, seen.notes);
     let mut stacks = StackTable::default();
     set_occasion(&mut report, occasion, &mut stacks);
     let mut evidence = Evidence { allocator_settings: seen.allocator_settings, ..Evidence::default() };

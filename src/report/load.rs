@@ -5,7 +5,8 @@ use std::{fmt, fs};
 
 use serde::Deserialize;
 
-use super::{Report, SCHEMA};
+use super::{Report, SCHEMA, Trigger};
+use crate::host::state::{self, Found};
 
 #[derive(Debug)]
 pub struct LoadError {
@@ -29,21 +30,29 @@ impl fmt::Display for LoadError {
 pub fn load_all(path: &Path) -> (Vec<Report>, Vec<LoadError>) {
     let (mut files, mut errors) = (Vec::new(), Vec::new());
     if path.is_dir() {
-        find_json(path, &mut files, &mut errors);
+        find_files(path, &mut files, &mut errors);
         files.sort();
     } else {
         // The path that the summary prints is the log's.
         let twin = path.with_extension("json");
-        let is_log = path.extension().is_some_and(|extension| extension == "log");
-        files.push(if is_log && twin.exists() { twin } else { path.into() });
+        let is_log = has_extension(path, "log");
+        let file = if is_log && twin.exists() { twin } else { path.into() };
+        match file.metadata() {
+            Ok(_) => files.push(file),
+            Err(error) => errors.push(LoadError::new(path, error)),
+        }
     }
     let mut reports: Vec<Report> =
         files.iter().filter_map(|file| load(file).map_err(|error| errors.push(error)).ok()).flatten().collect();
-    reports.sort_by_key(|report| report.unix_time_ms);
+    reports.sort_by_key(|report| (report.unix_time_ms, matches!(report.trigger, Trigger::Killed | Trigger::Running)));
     (reports, errors)
 }
 
-fn find_json(folder: &Path, files: &mut Vec<PathBuf>, errors: &mut Vec<LoadError>) {
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|extension| extension == wanted)
+}
+
+fn find_files(folder: &Path, files: &mut Vec<PathBuf>, errors: &mut Vec<LoadError>) {
     let entries = match fs::read_dir(folder) {
         Ok(entries) => entries,
         Err(error) => return errors.push(LoadError::new(folder, error)),
@@ -51,15 +60,19 @@ fn find_json(folder: &Path, files: &mut Vec<PathBuf>, errors: &mut Vec<LoadError
     for entry in entries.flatten() {
         let path = entry.path();
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            find_json(&path, files, errors);
-        } else if path.is_file() && path.extension().is_some_and(|extension| extension == "json") {
+            find_files(&path, files, errors);
+        } else if path.is_file() && (has_extension(&path, "json") || has_extension(&path, state::EXTENSION)) {
             files.push(path);
         }
     }
 }
 
-/// One report, or the array that `whyoom report --format json` prints.
+/// One report, the array that `whyoom report --format json` prints, or a process's state.
 pub fn load(path: &Path) -> Result<Vec<Report>, LoadError> {
+    if has_extension(path, state::EXTENSION) {
+        let found = Found::open(path).map_err(|cause| LoadError::new(path, cause))?;
+        return Ok(found.map(|found| found.into_report(None)).into_iter().collect());
+    }
     let bytes = fs::read(path).map_err(|error| LoadError::new(path, error))?;
     parse(&bytes).map_err(|cause| LoadError::new(path, cause))
 }
@@ -99,7 +112,7 @@ fn unknown_schema(schema: u32) -> String {
     format!("the report has schema {schema}, and this whyoom reads schema {SCHEMA}; a later release may open it")
 }
 
-fn check(report: &Report) -> Result<(), String> {
+pub fn check(report: &Report) -> Result<(), String> {
     if report.schema != SCHEMA {
         return Err(unknown_schema(report.schema));
     }

@@ -6,9 +6,11 @@
 mod accounts;
 mod build;
 mod findings;
+mod host;
 mod load;
 mod pools;
 mod sites;
+mod sketch;
 mod source;
 mod stacks;
 
@@ -20,7 +22,9 @@ use crate::ledger::{Memory, PoolKind};
 pub use accounts::{DeviceProbe, ProcessProbe};
 pub use build::{Failure, Observations, Occasion, build};
 pub use findings::{Finding, Rise, Split};
+pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
 pub use load::{LoadError, load, load_all};
+pub use sketch::{Refusal, Sketch, Sketcher};
 
 pub const SCHEMA: u32 = 1;
 
@@ -45,6 +49,9 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What could not be seen, and why.
     pub notes: Vec<String>,
+    /// With the triggers `host`, `killed` and `running`. Their devices and pools then have totals, and no regions or chunks.
+    #[serde(default)]
+    pub host: Option<Host>,
     pub devices: Vec<Device>,
     pub pinned: Vec<Chunk>,
     pub managed: Vec<Chunk>,
@@ -65,10 +72,15 @@ pub enum Trigger {
     Watermark,
     Signal,
     Exit,
+    Host,
+    Killed,
+    /// The state of a process that has not ended. It is never written as a report.
+    Running,
 }
 
 impl Trigger {
-    pub const ALL: [Trigger; 5] = [Self::Oom, Self::Growth, Self::Watermark, Self::Signal, Self::Exit];
+    pub const WRITTEN: [Trigger; 7] =
+        [Self::Oom, Self::Growth, Self::Watermark, Self::Signal, Self::Exit, Self::Host, Self::Killed];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -77,6 +89,9 @@ impl Trigger {
             Trigger::Watermark => "watermark",
             Trigger::Signal => "signal",
             Trigger::Exit => "exit",
+            Trigger::Host => "host",
+            Trigger::Killed => "killed",
+            Trigger::Running => "running",
         }
     }
 }
@@ -97,6 +112,8 @@ pub enum MemoryKind {
     Pinned,
     Managed,
     Pageable,
+    /// The heap, as it is sampled.
+    Host,
 }
 
 impl MemoryKind {
@@ -111,14 +128,14 @@ impl MemoryKind {
 }
 
 /// The request that failed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub bytes: Option<u64>,
     pub device: Option<u32>,
     pub shape: Option<Vec<u64>>,
     pub dtype: Option<String>,
     pub memory: MemoryKind,
-    /// The CUDA call that failed, where the verdict is not a pool's.
+    /// The call that failed, where the verdict is not a pool's.
     pub call: Option<String>,
     pub pool: Option<String>,
     /// The framework's own words, where they say what the other fields cannot.
@@ -156,6 +173,8 @@ pub enum StepKind {
     Backward,
     /// From one allocation at a recurring site to the next.
     Site,
+    /// Host memory rises by the clock.
+    Second,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -270,7 +289,7 @@ pub struct Origin {
 }
 
 /// What one line of the job, or one op under it, holds in one place.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Site {
     pub location: Option<Frame>,
     pub op: Option<String>,
@@ -286,8 +305,21 @@ pub struct Site {
     /// Such as `float32[512, 1000]`, where all its chunks have the same.
     #[serde(default)]
     pub tensor: Option<String>,
-    /// Largest first.
+    /// For host memory, whose `bytes` and `count` are estimates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// For host and pinned memory that is rising.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub climb: Option<Climb>,
+    /// Largest first. A report with `host` has only a few of them.
     pub stacks: Vec<StackShare>,
+}
+
+impl Site {
+    fn is_same_place(&self, other: &Site) -> bool {
+        (self.memory, self.device, &self.op) == (other.memory, other.device, &other.op)
+            && self.location.as_ref().map(Frame::line_key) == other.location.as_ref().map(Frame::line_key)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -322,4 +354,11 @@ pub struct Frame {
     pub module: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
+}
+
+impl Frame {
+    /// Equal for frames on one line. One native line may make several calls, each at its own offset.
+    fn line_key(&self) -> impl Ord + '_ {
+        (&self.file, self.line, &self.function, &self.module, self.offset.filter(|_| self.line.is_none()))
+    }
 }

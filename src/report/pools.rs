@@ -16,7 +16,7 @@ pub fn name(kind: PoolKind) -> String {
     }
 }
 
-fn without_chunks(kind: PoolKind, memory: MemoryKind, &PoolSnapshot { stats, limit, .. }: &PoolSnapshot) -> Pool {
+pub fn without_chunks(kind: PoolKind, memory: MemoryKind, &PoolSnapshot { stats, limit, .. }: &PoolSnapshot) -> Pool {
     Pool {
         name: name(kind),
         memory,

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Chunk, MemoryKind, Report, Site, StackId, StackShare};
+use super::{Chunk, Frame, MemoryKind, Report, Site, StackId, StackShare};
 use crate::shape;
 
 pub fn collect(report: &Report) -> Vec<Site> {
@@ -53,9 +53,7 @@ fn in_one_place<'a>(
     for share in shares {
         let stack = &report.stacks[share.stack];
         let location = stack.location.map(|frame| &report.frames[frame]);
-        // One native line may make several calls, each at its own offset.
-        let place =
-            location.map(|at| (&at.file, at.line, &at.function, &at.module, at.offset.filter(|_| at.line.is_none())));
+        let place = location.map(Frame::line_key);
         let library = stack.library.as_ref().filter(|_| is_unpooled && !stack.python.is_empty());
         let tensor = typical[&share.stack].and_then(|c| shape::describe(c.dtype.as_deref(), c.shape.as_deref()));
         let site = sites.entry((place, &stack.op, library)).or_insert_with(|| Site {
@@ -64,11 +62,8 @@ fn in_one_place<'a>(
             library: library.cloned(),
             memory,
             device,
-            bytes: 0,
-            count: 0,
-            bytes_per_step: None,
             tensor: tensor.clone(),
-            stacks: Vec::new(),
+            ..Site::default()
         });
         site.tensor.take_if(|same| Some(&*same) != tensor.as_ref());
         site.bytes += share.bytes;

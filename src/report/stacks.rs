@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::source::Sources;
 use super::{Frame, Origin, Stack, StackId};
 use crate::ledger;
-use crate::stack::{self, NativeFrame, PythonFrame, is_cuda_itself, is_python_library};
+use crate::stack::{self, NativeFrame, PythonFrame, is_cuda_itself};
 use crate::symbols::Symbols;
 
 #[derive(Default)]
@@ -18,19 +18,35 @@ pub struct StackTable {
 }
 
 impl StackTable {
-    pub fn origin(&mut self, origin: &ledger::Origin) -> Origin {
-        let stack = *self.ids.entry(Arc::as_ptr(&origin.stack) as usize).or_insert_with(|| {
-            self.stacks.push(origin.stack.clone());
+    pub fn id(&mut self, stack: &Arc<stack::Stack>) -> StackId {
+        *self.ids.entry(Arc::as_ptr(stack) as usize).or_insert_with(|| {
+            self.stacks.push(stack.clone());
             self.stacks.len() - 1
-        });
-        Origin { stack, thread: origin.thread, seconds: origin.time.seconds() }
+        })
+    }
+
+    pub fn origin(&mut self, origin: &ledger::Origin) -> Origin {
+        Origin { stack: self.id(&origin.stack), thread: origin.thread, seconds: origin.time.seconds() }
     }
 
     pub fn resolve(&self, symbols: &mut Symbols, mut sources: Sources) -> (Vec<Stack>, Vec<Frame>) {
         symbols.prepare(self.stacks.iter().flat_map(|stack| &stack.native));
-        let mut frames = Vec::new();
-        let mut add = |mut frame: Frame| {
+        let (mut stacks, mut frames) = self.number(|_| (usize::MAX, usize::MAX), |frame| symbols.frames(frame));
+        for frame in &mut frames {
             frame.source = frame.file.as_deref().zip(frame.line).and_then(|(file, line)| sources.line(file, line));
+        }
+        stacks.iter_mut().for_each(|stack| stack.location = locate(stack, &frames));
+        (stacks, frames)
+    }
+
+    /// `most` gives the numbers of Python and of native frames to keep, by whether there are any of the former.
+    pub fn number(
+        &self,
+        most: impl Fn(bool) -> (usize, usize),
+        mut name: impl FnMut(&NativeFrame) -> Vec<Frame>,
+    ) -> (Vec<Stack>, Vec<Frame>) {
+        let mut frames = Vec::new();
+        let mut add = |frame: Frame| {
             frames.push(frame);
             frames.len() - 1
         };
@@ -38,25 +54,17 @@ impl StackTable {
         let mut native_ids: FxHashMap<&NativeFrame, Vec<usize>> = FxHashMap::default();
         let mut stacks = Vec::new();
         for stack in &self.stacks {
-            let python = stack.python.iter().map(|f| *python_ids.entry(f).or_insert_with(|| add(python_frame(f))));
-            let (python, mut native) = (python.collect(), Vec::new());
-            for frame in &stack.native {
-                let resolve = || symbols.frames(frame).into_iter().map(&mut add).collect();
+            let (most_python, most_native) = most(!stack.python.is_empty());
+            let mut python_id = |frame| *python_ids.entry(frame).or_insert_with(|| add(python_frame(frame)));
+            let python = stack.python.iter().take(most_python).map(&mut python_id).collect();
+            let (location, mut native) = (stack.own_line().or(stack.python.first()).map(python_id), Vec::new());
+            for frame in stack.native.iter().take(most_native) {
+                let resolve = || name(frame).into_iter().map(&mut add).collect();
                 native.extend_from_slice(native_ids.entry(frame).or_insert_with(resolve));
             }
             let op = stack.op.as_deref().map(String::from);
             let library = stack.owner().map(|module| module.name().into());
-            stacks.push(Stack {
-                location: None,
-                op,
-                library,
-                python,
-                native,
-                native_is_sample: stack.native_is_sample,
-            });
-        }
-        for stack in &mut stacks {
-            stack.location = locate(stack, &frames);
+            stacks.push(Stack { location, op, library, python, native, native_is_sample: stack.native_is_sample });
         }
         (stacks, frames)
     }
@@ -67,23 +75,24 @@ fn python_frame(frame: &PythonFrame) -> Frame {
     Frame { file, function, line: frame.line, ..Frame::default() }
 }
 
-/// The innermost frame of the job's own code. Failing that, the innermost that is not CUDA's own.
-fn locate(stack: &Stack, frames: &[Frame]) -> Option<usize> {
+/// The Python frame that `number` chose, or the innermost native frame of the job's own code. Failing that, the innermost
+/// that is neither CUDA's own nor the C or C++ library's.
+pub fn locate(stack: &Stack, frames: &[Frame]) -> Option<usize> {
     let first =
         |ids: &[usize], is_wanted: &dyn Fn(&Frame) -> bool| ids.iter().copied().find(|&id| is_wanted(&frames[id]));
     let file_is = |test: fn(&str) -> bool| move |frame: &Frame| frame.file.as_deref().is_some_and(test);
+    let is_runtime =
+        |name: &str| is_cuda_itself(name) || matches!(name.split(".so").next(), Some("libc" | "libstdc++" | "libc++"));
     let is_callers = |frame: &Frame| {
         let is_cuda_call = |name: &str| name.starts_with("cudaMalloc") || name.starts_with("libcudart_static_");
-        !frame.module.as_deref().and_then(|path| path.rsplit('/').next()).is_some_and(is_cuda_itself)
+        !frame.module.as_deref().and_then(|path| path.rsplit('/').next()).is_some_and(is_runtime)
             && !frame.function.as_deref().is_some_and(is_cuda_call)
     };
     // The interpreter and the C library may have debug information too, in frames far from the call.
     let caller = first(&stack.native, &is_callers);
     let is_in_caller = |frame: &Frame| caller.is_some_and(|caller| frames[caller].module == frame.module);
     let is_own_source = |frame: &Frame| file_is(|file| !is_native_library(file))(frame) && is_callers(frame);
-    first(&stack.python, &file_is(|file| !is_python_library(file)))
-        .or_else(|| first(&stack.python, &file_is(|file| file == "<string>")))
-        .or(stack.python.first().copied())
+    (stack.location.filter(|_| !stack.python.is_empty()))
         .or_else(|| {
             first(&stack.native, &|frame| is_own_source(frame) && (is_in_caller(frame) || frame.source.is_some()))
         })

@@ -35,6 +35,129 @@ macro_rules! export {
     };
 }
 
+/// Exports `$name`, which jumps to `$run` with the return address as one more argument, in `$register`.
+macro_rules! with_caller {
+    ($name:ident, $register:literal, $run:path) => {
+        // SAFETY: the register is free for scratch use. Taking over the name is the aim.
+        #[unsafe(naked)]
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(concat!("mov ", $register, ", [rsp]"), "jmp {run}", run = sym $run)
+        }
+    };
+}
+
+/// Defines a function like `malloc`, with the size first. It calls through `$next`, and takes the size off the thread's count.
+/// If that cannot be done or the result is null, it ends in `$rest(size, result, return address)`.
+macro_rules! counting {
+    ($(#[$attribute:meta])* $name:ident, $next:path, $rest:path) => {
+        const _: extern "C" fn(usize, usize, usize) -> usize = $rest;
+
+        // SAFETY: the one word that is pushed aligns the stack, and is described for an exception that passes.
+        #[unsafe(naked)]
+        $(#[$attribute])*
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "push rdi",
+                ".cfi_adjust_cfa_offset 8",
+                "call [rip + {next}]",
+                "pop rdi",
+                ".cfi_adjust_cfa_offset -8",
+                "test rax, rax",
+                "jz 3f",
+                "mov rcx, [rip + whyoom_thread@gottpoff]",
+                "sub fs:[rcx], rdi",
+                "jb 2f",
+                "ret",
+                "2: add fs:[rcx], rdi",
+                "3: mov rsi, rax",
+                "mov rdx, [rsp]",
+                "jmp {rest}",
+                ".cfi_endproc",
+                next = sym $next,
+                rest = sym $rest,
+            )
+        }
+    };
+}
+
+/// Defines a function like `free`, with the address first and two more arguments at most. It jumps through `$next`, after a
+/// call of `$before(address)` if the filter may hold the address.
+macro_rules! filtering {
+    ($(#[$attribute:meta])* $name:ident, $next:path, $filter:path, $before:path) => {
+        const _: extern "C" fn(usize) = $before;
+
+        // SAFETY: the hash is the filter's own and stays within it. The arguments are restored, and align the stack.
+        #[unsafe(naked)]
+        $(#[$attribute])*
+        pub unsafe extern "C" fn $name() {
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "imul eax, edi, {multiplier}",
+                "shr eax, 16",
+                "lea rcx, [rip + {filter}]",
+                "cmp byte ptr [rcx + rax], 0",
+                "jne 2f",
+                "jmp [rip + {next}]",
+                "2:",
+                ".irp register, rdi, rsi, rdx",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "call {before}",
+                ".irp register, rdx, rsi, rdi",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp [rip + {next}]",
+                ".cfi_endproc",
+                multiplier = const whyoom_core::host::heap::Filter::MULTIPLIER,
+                filter = sym $filter,
+                next = sym $next,
+                before = sym $before,
+            )
+        }
+    };
+}
+
+/// The relocations that put a symbol's address in a word: `R_X86_64_64`, `_GLOB_DAT` and `_JUMP_SLOT`.
+pub const BINDINGS: [u32; 3] = [1, 6, 7];
+
+pub const THREAD_BYTES: usize = 64;
+
+// Stable Rust cannot ask for initial-exec storage.
+core::arch::global_asm!(
+    ".pushsection .tbss, \"awT\", @nobits",
+    ".balign 16",
+    ".globl whyoom_thread",
+    ".hidden whyoom_thread",
+    ".type whyoom_thread, @tls_object",
+    "whyoom_thread: .zero {bytes}",
+    ".popsection",
+    bytes = const THREAD_BYTES,
+);
+
+#[inline(always)]
+pub fn thread_storage() -> *mut u8 {
+    let address;
+    // SAFETY: it reads the thread's own pointer and an offset, which never change.
+    unsafe {
+        core::arch::asm!(
+            "mov {0}, fs:0",
+            "add {0}, [rip + whyoom_thread@gottpoff]",
+            out(reg) address,
+            options(pure, nomem, nostack),
+        );
+    }
+    address
+}
+
+pub fn ticks() -> u64 {
+    // SAFETY: every x86-64 has the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
 /// # Safety
 /// Only for `export!`, which jumps here with the data in r10 and the chooser in r11, both free for scratch use.
 // SAFETY: the six argument registers are restored, and seven words keep the stack aligned to 16 at the call.

@@ -14,5 +14,6 @@ mod unloads;
 pub use bind::{Bindings, bind, path_of};
 pub use dlerror::keeping_dlerror;
 pub use modules::{Loaded, defining, each_module, generation, is_loaded, is_ours};
-pub use patch::replace_word;
+pub use patch::{replace_bindings, replace_symbol, replace_word};
+pub use real::Next;
 pub use unloads::{epoch, exact_epoch};

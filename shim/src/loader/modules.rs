@@ -107,6 +107,24 @@ impl Loaded<'_> {
         (header.p_flags & (PF_R | PF_W) == PF_R).then(|| Segment { start: range.start, bytes: bytes() })
     }
 
+    /// Where the module's table has the symbol's value, and the rights that that page was loaded with.
+    pub fn value_of_symbol(&self, name: &CStr) -> Option<(usize, u32)> {
+        let (dynamic, _) = self.segments(PT_DYNAMIC).next()?;
+        // SAFETY: as in `symbol`.
+        let entry = unsafe { elf::entry(self.base(), dynamic.start as *const elf::Dynamic, name) }? as usize;
+        let (_, header) = self.segments(PT_LOAD).find(|(range, _)| range.contains(&entry))?;
+        Some((entry + std::mem::offset_of!(libc::Elf64_Sym, st_value), header.p_flags))
+    }
+
+    /// The words that the loader has bound to symbols, or will, each with what it holds now.
+    pub fn bindings(&self) -> impl Iterator<Item = (usize, usize)> {
+        // SAFETY: as in `symbol`.
+        let words =
+            |(dynamic, _): (Range<usize>, _)| unsafe { elf::bound_words(self.base(), dynamic.start as *const _) };
+        // SAFETY: the loader has written there.
+        self.segments(PT_DYNAMIC).flat_map(words).map(|word| (word, unsafe { (word as *const usize).read_unaligned() }))
+    }
+
     /// The bytes of each note segment, with its alignment.
     fn notes(&self) -> impl Iterator<Item = (&[u8], u64)> {
         let is_mapped =

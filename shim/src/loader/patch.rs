@@ -1,8 +1,9 @@
-//! Replaces a function pointer in a loaded module's data.
+//! Replaces a function pointer in a loaded module's data, or a symbol in its table.
 
+use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use super::each_module;
+use super::{Loaded, each_module};
 
 const PAGE: usize = 4096;
 
@@ -24,4 +25,41 @@ pub unsafe fn replace_word(address: usize, value: usize) -> bool {
         }
         is_open
     }
+}
+
+/// Makes every later lookup in the module at this position give `function`. Returns whether it could.
+///
+/// # Safety
+/// `function` can be called as the symbol's own could.
+pub unsafe fn replace_symbol(position: usize, name: &CStr, function: usize) -> bool {
+    let found = each_module(|it| (it.position == position).then(|| Some((it.value_of_symbol(name)?, it.base())))?);
+    let Some(((address, flags), base)) = found else { return false };
+    let right = |flag, right| if flags & flag != 0 { right } else { 0 };
+    let rights = libc::PROT_READ | right(libc::PF_W, libc::PROT_WRITE) | right(libc::PF_X, libc::PROT_EXEC);
+    // SAFETY: the word is aligned and lies in the table. The page loses no right, and gets its own back.
+    unsafe {
+        let protect = |rights| libc::mprotect((address / PAGE * PAGE) as *mut _, PAGE, rights) == 0;
+        let is_open = protect(rights | libc::PROT_WRITE);
+        if is_open {
+            AtomicUsize::from_ptr(address as *mut usize).store(function.wrapping_sub(base), SeqCst);
+            protect(rights);
+        }
+        is_open
+    }
+}
+
+/// Binds whatever is bound to the first of a pair to the second, in the order of the pairs.
+///
+/// # Safety
+/// The second can be called as the first could.
+pub unsafe fn replace_bindings(changes: &[(usize, usize)], is_meant: impl Fn(&Loaded) -> bool) {
+    let mut words = Vec::new();
+    each_module(|module| {
+        let bindings = (!changes.is_empty() && is_meant(module)).then(|| module.bindings()).into_iter().flatten();
+        words.extend(bindings.filter_map(|(word, now)| Some((changes.iter().position(|it| it.0 == now)?, word))));
+        None::<()>
+    });
+    words.sort_unstable();
+    // SAFETY: the caller's promise.
+    words.into_iter().for_each(|(index, word)| _ = unsafe { replace_word(word, changes[index].1) });
 }

@@ -1,9 +1,9 @@
-//! The loader's functions that this library hides behind its own exports.
+//! The functions of the loader and the C library that this library hides behind its own exports.
 //!
 //! They are found with no call to anything, since a sanitizer or an allocator may need `dlsym` to start.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
 use super::elf::{self, Dynamic};
 
@@ -45,6 +45,59 @@ fn find(cache: &AtomicUsize, name: &CStr, of_glibc: bool) -> usize {
         cache.store(found.unwrap_or_else(|| std::process::abort()), Relaxed);
     }
     cache.load(Relaxed)
+}
+
+/// The definition that comes after one of this library's exports.
+#[repr(C)]
+pub struct Next {
+    /// First, where the hooks in assembly call through it.
+    target: AtomicPtr<()>,
+    pub name: &'static CStr,
+}
+
+impl Next {
+    pub const fn new(name: &'static CStr) -> Next {
+        Next::starting_at(name, std::ptr::null_mut())
+    }
+
+    /// For a hook that does not test for null. `first` calls `find`.
+    pub const fn starting_at(name: &'static CStr, first: *mut ()) -> Next {
+        Next { target: AtomicPtr::new(first), name }
+    }
+
+    pub fn set(&self, address: usize) {
+        self.target.store(address as *mut (), Relaxed);
+    }
+
+    #[cold]
+    fn look_up(&self) -> usize {
+        let address = find(&AtomicUsize::new(0), self.name, false);
+        self.set(address);
+        address
+    }
+
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        match self.target.load(Relaxed) as usize {
+            0 => self.look_up(),
+            address => address,
+        }
+    }
+
+    /// # Safety
+    /// `F` is the type of a pointer to this function.
+    #[inline(always)]
+    pub unsafe fn get<F>(&self) -> F {
+        // SAFETY: the caller's promise.
+        unsafe { std::mem::transmute_copy(&self.address()) }
+    }
+
+    /// # Safety
+    /// As for `get`.
+    pub unsafe fn find<F>(&self) -> F {
+        // SAFETY: the caller's promise.
+        unsafe { std::mem::transmute_copy(&self.look_up()) }
+    }
 }
 
 pub type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;

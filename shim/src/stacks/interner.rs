@@ -25,12 +25,19 @@ pub struct Interner {
     /// The same by the addresses of code objects, which cost next to nothing to read.
     recent: FxHashMap<Box<[usize]>, Recent>,
     live_at_last_sweep: usize,
+    /// Those that were added since the last sweep, and how many may be.
+    new_frames: usize,
+    room: Option<usize>,
 }
 
 impl Interner {
+    pub fn with_room_for(frames: usize) -> Interner {
+        Interner { room: Some(frames), ..Interner::default() }
+    }
+
     pub fn intern(&mut self, stack: Stack) -> Arc<Stack> {
         self.exact.get(&stack).cloned().unwrap_or_else(|| {
-            self.sweep_if_due();
+            self.sweep_if_due(&stack);
             let stack = Arc::new(stack);
             self.exact.insert(stack.clone());
             stack
@@ -40,7 +47,7 @@ impl Interner {
     /// For a stack that is all in its key.
     pub fn intern_as(&mut self, key: &[RawFrame], stack: Stack) -> Arc<Stack> {
         let stack = self.intern(stack);
-        self.sweep_if_due();
+        self.sweep_if_due(&stack);
         self.recent.insert(key.as_flattened().into(), Recent { stack: stack.clone(), _inherited: None });
         stack
     }
@@ -55,7 +62,7 @@ impl Interner {
 
     /// Returns the stack to use, which is another thread's if that came first.
     pub fn remember(&mut self, key: &[RawFrame], stack: Arc<Stack>, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
-        self.sweep_if_due();
+        self.sweep_if_due(&stack);
         let position = Position { python: stack.python.clone(), op: stack.op.clone() };
         let stack = self.samples.entry(position).or_insert(stack).clone();
         self.recent.insert(key.as_flattened().into(), Recent { stack: stack.clone(), _inherited: inherited });
@@ -66,13 +73,15 @@ impl Interner {
         self.recent = FxHashMap::default();
     }
 
-    fn sweep_if_due(&mut self) {
+    fn sweep_if_due(&mut self, new: &Stack) {
+        self.new_frames += new.depth();
+        let is_full = self.room.is_some_and(|room| self.new_frames > room);
         let size = |this: &Self| this.exact.len() + this.samples.len().max(this.recent.len());
-        if size(self) >= FEWEST_BEFORE_SWEEP.max(2 * self.live_at_last_sweep) {
+        if is_full || size(self) >= FEWEST_BEFORE_SWEEP.max(2 * self.live_at_last_sweep) {
             self.forget_addresses();
             self.exact.retain(|stack| Arc::strong_count(stack) > 1);
             self.samples.retain(|_, stack| Arc::strong_count(stack) > 1);
-            self.live_at_last_sweep = size(self);
+            (self.live_at_last_sweep, self.new_frames) = (size(self), 0);
         }
     }
 }

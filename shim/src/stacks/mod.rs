@@ -55,6 +55,12 @@ struct Position {
 }
 
 impl Stacks {
+    /// The stacks that nothing refers to are swept out when they have about this many frames.
+    pub fn with_room_for(frames: usize) -> Stacks {
+        let known = Known { interner: Interner::with_room_for(frames), ..Known::default() };
+        Stacks { known: Mutex::new(known), ..Stacks::default() }
+    }
+
     /// Python and native frames, all exact.
     pub fn whole(&self) -> Arc<Stack> {
         let Position { python, op } = self.position();
@@ -70,6 +76,13 @@ impl Stacks {
         let stack = self.with_frames(&mut frames);
         let spot = spot(interpreter, &frames[..depth], &stack);
         (stack, spot)
+    }
+
+    /// As `for_chunk`, with no spot.
+    pub fn for_sample(&self) -> Arc<Stack> {
+        let mut frames = RawFrames::new();
+        self.python.read_frames(&mut frames);
+        self.with_frames(&mut frames)
     }
 
     fn with_frames(&self, key: &mut RawFrames) -> Arc<Stack> {
@@ -121,6 +134,16 @@ impl Stacks {
         self.python.read_frames(&mut RawFrames::new())
     }
 
+    pub fn has_found_python(&self) -> bool {
+        self.python.has_found()
+    }
+
+    pub fn python_depth(&self) -> usize {
+        let mut frames = RawFrames::new();
+        self.python.read_frames(&mut frames);
+        frames.len()
+    }
+
     pub fn is_in_python(&self) -> bool {
         !self.position().python.is_empty()
     }
@@ -130,7 +153,7 @@ impl Stacks {
     }
 
     /// A code object is about to be freed, and another may come to have its address.
-    fn forget_code(&self, address: usize) {
+    pub fn forget_code(&self, address: usize) {
         let mut known = lock(&self.known);
         if known.codes.forget(address) {
             known.interner.forget_addresses();

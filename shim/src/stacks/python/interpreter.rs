@@ -149,6 +149,7 @@ static FREE_CODE: AtomicUsize = AtomicUsize::new(0);
 fn watch_code_being_freed(slot: usize) {
     extern "C-unwind" fn free_code(code: usize) {
         watch::observe_if_started(|watch| watch.stacks.forget_code(code));
+        crate::host::forget_code(code);
         // SAFETY: it is the destructor that this one replaced.
         unsafe { transmute::<usize, extern "C-unwind" fn(usize)>(FREE_CODE.load(SeqCst))(code) }
     }

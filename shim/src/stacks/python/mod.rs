@@ -46,6 +46,10 @@ impl Finder {
         Some(interpreter)
     }
 
+    pub fn has_found(&self) -> bool {
+        self.found.get().is_some()
+    }
+
     pub fn note(&self) -> Option<String> {
         let version = self.found.get()?.as_ref().err()?;
         Some(format!("This Python ({version}) is not one whose frames whyoom can read, so stacks are native only."))

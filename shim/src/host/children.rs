@@ -1,0 +1,112 @@
+//! What a process learns of its children's deaths. It may learn it in a signal handler.
+//!
+//! A pool ends its workers with SIGTERM, and they cannot then remove their states, so the parent does. A worker that is killed
+//! while it copies its parent's pages may have no state at all, so the parent reports.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::{IS_ON, SAMPLER, state_file};
+use crate::loader::Next;
+use crate::unnoticed::{Errno, wait_until};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+/// The latest that this process has sent SIGKILL to.
+static VICTIMS: [AtomicU32; 64] = [const { AtomicU32::new(0) }; 64];
+static VICTIM_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// One that something else has killed, until the watcher has dealt with it. Only the first is reported.
+static KILLED: AtomicU32 = AtomicU32::new(0);
+const DEALT_WITH: u32 = u32::MAX;
+
+pub fn is_a_request_to_stop(signal: c_int) -> bool {
+    whyoom_core::host::state::REQUESTS_TO_STOP.contains(&signal)
+}
+
+pub fn killing(pid: u32) {
+    VICTIMS[VICTIM_COUNT.fetch_add(1, SeqCst) % VICTIMS.len()].store(pid, SeqCst);
+}
+
+fn died(pid: u32, signal: c_int) {
+    let _errno = Errno::keep();
+    if is_a_request_to_stop(signal) && IS_ON.load(SeqCst) {
+        state_file::remove_of_child(pid);
+    } else if let Some(sampler) =
+        SAMPLER.get().filter(|sampler| signal == libc::SIGKILL && sampler.watcher.is_running())
+        && VICTIMS.iter().all(|victim| victim.load(SeqCst) != pid)
+        && KILLED.compare_exchange(0, pid, SeqCst, SeqCst).is_ok()
+    {
+        sampler.watcher.bell.ring();
+    }
+}
+
+fn waiting_child() -> Option<u32> {
+    Some(KILLED.load(SeqCst)).filter(|pid| ![0, DEALT_WITH].contains(pid))
+}
+
+/// `report` returns whether it wrote anything.
+pub fn with_killed(report: impl FnOnce(u32) -> bool) {
+    if let Some(pid) = waiting_child() {
+        KILLED.store(if report(pid) { DEALT_WITH } else { 0 }, SeqCst);
+    }
+}
+
+/// A job that has killed its own helpers, and then succeeds, has lost nothing.
+pub fn before_exit(status: c_int) {
+    wait_until(LONGEST_WAIT, || waiting_child().is_none());
+    if status == 0 {
+        VICTIMS.iter().map(|victim| victim.load(SeqCst)).filter(|&pid| pid != 0).for_each(state_file::remove_of_child);
+    }
+}
+
+pub fn in_child() {
+    KILLED.store(0, SeqCst);
+    VICTIMS.iter().take(VICTIM_COUNT.swap(0, SeqCst)).for_each(|victim| victim.store(0, SeqCst));
+}
+
+/// `name(parameters before the status; parameters after it)`. A thread may be cancelled in any of these, so their frames
+/// have nothing to drop.
+macro_rules! waits {
+    ($($name:ident($($before:ident: $first:ty),*; $($after:ident: $second:ty),*);)*) => {$(
+        // SAFETY: taking over the name is the aim, and the signature is glibc's.
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($before: $first,)* status: *mut c_int, $($after: $second),*) -> libc::pid_t {
+            static NEXT: Next = Next::new(crate::hook::c_name(concat!(stringify!($name), "\0")));
+            let mut own = 0;
+            let status = if status.is_null() { &raw mut own } else { status };
+            // SAFETY: the job's own call, passed on. Where it gives a child, it has written the status.
+            unsafe {
+                type Wait = unsafe extern "C-unwind" fn($($first,)* *mut c_int, $($second),*) -> libc::pid_t;
+                let pid = NEXT.get::<Wait>()($($before,)* status, $($after),*);
+                if pid > 0 && libc::WIFSIGNALED(*status) {
+                    died(pid as u32, libc::WTERMSIG(*status));
+                }
+                pid
+            }
+        }
+    )*};
+}
+
+waits! {
+    wait(;);
+    waitpid(pid: libc::pid_t; options: c_int);
+    wait3(; options: c_int, usage: usize);
+    wait4(pid: libc::pid_t; options: c_int, usage: usize);
+}
+
+// SAFETY: taking over the name is the aim, and the signature is glibc's.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn waitid(kind: u32, id: u32, info: *mut libc::siginfo_t, options: c_int) -> c_int {
+    static NEXT: Next = Next::new(c"waitid");
+    // SAFETY: the job's own call, passed on. Where it succeeds, it has filled in the fields of a child.
+    unsafe {
+        let status = NEXT.get::<unsafe extern "C-unwind" fn(u32, u32, *mut libc::siginfo_t, c_int) -> c_int>()(
+            kind, id, info, options,
+        );
+        if let Some(info) = info.as_ref().filter(|info| status == 0 && info.si_code == libc::CLD_KILLED) {
+            died(info.si_pid() as u32, info.si_status());
+        }
+        status
+    }
+}

@@ -1,0 +1,74 @@
+//! The ways in which a process ends, or becomes another, of its own will. None of them leaves a state behind.
+
+use std::ffi::c_int;
+use std::time::Duration;
+
+use super::lookout::with_lookout;
+use super::{SAMPLER, children, is_owner, state_file};
+use crate::arch::Entry;
+use crate::loader::Next;
+use crate::unnoticed::{Errno, SafeIo, on_exit};
+use crate::watch;
+
+/// Registered at load, so it runs after the job's own handlers. To register it from a hook might deadlock.
+pub fn register() {
+    on_exit(at_exit);
+}
+
+extern "C" fn at_exit(status: c_int, _: usize) {
+    let _safe = SafeIo::begin();
+    ending(status);
+    if let Some(sampler) = SAMPLER.get().filter(|_| is_owner()) {
+        watch::protect(|| {
+            with_lookout(sampler, Duration::from_millis(200), |it| it.iter().for_each(|it| it.at_exit()))
+        });
+    }
+}
+
+fn ending(status: c_int) {
+    if is_owner() {
+        children::before_exit(status);
+        state_file::remove_for_good();
+    }
+}
+
+extern "C" fn before_exit(next: &'static Next, entry: &Entry) -> usize {
+    ending(entry.arguments[0] as c_int);
+    next.address()
+}
+
+extern "C" fn before_exec(next: &'static Next, _: &Entry) -> usize {
+    if SAMPLER.get().is_some() && is_owner() {
+        let _errno = Errno::keep();
+        state_file::remove_for_a_moment();
+    }
+    next.address()
+}
+
+/// The C library's forms of `exec` call each other directly, so each has a row.
+macro_rules! before {
+    ($before:ident: $($name:ident)*) => {$(
+        #[allow(non_snake_case)]
+        mod $name {
+            use super::*;
+
+            static NEXT: Next = Next::new(crate::hook::c_name(concat!(stringify!($name), "\0")));
+            export!($name, $before, NEXT);
+        }
+    )*};
+}
+
+before!(before_exit: _exit _Exit quick_exit);
+before!(before_exec: execve execv execvp execvpe execl execlp execle fexecve);
+before!(before_kill: kill);
+
+/// Python ends after a `KeyboardInterrupt` by sending itself the signal.
+extern "C" fn before_kill(next: &'static Next, entry: &Entry) -> usize {
+    let (pid, signal) = (entry.arguments[0] as libc::pid_t, entry.arguments[1] as c_int);
+    match u32::try_from(pid) {
+        Ok(pid) if pid == std::process::id() && children::is_a_request_to_stop(signal) => _ = before_exec(next, entry),
+        Ok(pid) if signal == libc::SIGKILL => children::killing(pid),
+        _ => {}
+    }
+    next.address()
+}

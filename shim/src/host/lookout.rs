@@ -1,0 +1,162 @@
+//! One tick of the watcher: take the readings, bring the state on disk up to date, and report if that is due.
+
+use std::time::{Duration, Instant};
+
+use whyoom_core::config::Fault;
+use whyoom_core::host::MIB;
+use whyoom_core::host::alarms::{Action, Alarms, Work};
+use whyoom_core::host::monitor::{Monitor, Reading};
+use whyoom_core::host::procfs::Status;
+use whyoom_core::host::state::{Freshness, Identity, State, Upkeep};
+use whyoom_core::process;
+use whyoom_core::publish::Folder;
+use whyoom_core::report::{Host, Reason, Refusal, Sketch, Sketcher};
+
+use super::{Sampler, allocators, children, growth, objects, probes, state_file};
+use crate::reporting;
+use crate::settings::{SETTINGS, now};
+use crate::unnoticed::{say, try_lock_for};
+use crate::watch::{self, lock};
+
+/// For blocks that have been probed before.
+const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
+
+pub struct Lookout {
+    monitor: Monitor,
+    alarms: Alarms,
+    sketcher: Sketcher,
+    identity: Identity,
+    freshness: Freshness,
+    folder: Folder,
+    work: Work,
+    /// Whether the process has had enough memory to be worth a file.
+    is_large: bool,
+}
+
+/// Returns whether the next should come soon.
+pub fn tick(sampler: &Sampler) -> bool {
+    watch::fail_if_told(Fault::Watcher);
+    let mut lookout = lock(&sampler.lookout);
+    let lookout = lookout.get_or_insert_with(Lookout::new);
+    children::with_killed(|child| lookout.report_child(sampler, child));
+    let before = lookout.monitor.host.job_bytes;
+    if lookout.observe(sampler, true).is_none() {
+        return false;
+    }
+    let action = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work);
+    if action.is_some() {
+        lookout.freshness.lost();
+    }
+    state_file::unless_ending(|| {
+        lookout.keep_state(sampler);
+        match action {
+            Some(Action::Report(reason)) => lookout.report(sampler, reason, None, false),
+            Some(Action::ReportGrowthQuietly) => lookout.report(sampler, Reason::Growth, None, true),
+            Some(Action::WithdrawQuietReports) => _ = reporting::with_publisher(|it| it.withdraw_quiet()),
+            None => {}
+        }
+    });
+    let host = &lookout.monitor.host;
+    host.job_bytes
+        > before + host.limit.as_ref().map_or(u64::MAX, |limit| limit.room() / 50).min(before / 100).max(MIB / 4)
+}
+
+/// From a thread of the job's, which must not wait for ever: the watcher may need a lock that it holds.
+pub fn with_lookout(sampler: &Sampler, longest_wait: Duration, work: impl FnOnce(&mut Option<Lookout>)) {
+    if let Some(mut lookout) = try_lock_for(&sampler.lookout, longest_wait) {
+        work(&mut lookout);
+    }
+}
+
+impl Lookout {
+    pub fn new() -> Lookout {
+        let monitor = Monitor::new(SETTINGS.config.host_limit);
+        let (start_folder, started) = (SETTINGS.start_folder.clone(), SETTINGS.started);
+        Lookout {
+            alarms: Alarms::default(),
+            sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
+            identity: Identity::own(monitor.tree.ancestors.clone()),
+            freshness: Freshness::default(),
+            folder: Folder::new(SETTINGS.folder.clone()),
+            work: Work::default(),
+            is_large: false,
+            monitor,
+        }
+    }
+
+    /// Only the watcher may ask the allocator, since that takes the C library's lock on streams.
+    pub fn observe(&mut self, sampler: &Sampler, is_watcher: bool) -> Option<()> {
+        let began = Instant::now();
+        let probes = sampler.with_heap(|heap| heap.probes())?.into_iter();
+        let probes = probes.take_while(|probe| probe.latest.is_none() || began.elapsed() < TIME_FOR_PROBES);
+        let shares: Vec<_> = probes.map(|probe| (probe, probes::resident_share(probe.address, probe.bytes))).collect();
+        let (status, now) = (Status::own()?, now());
+        let (piles, width, [live, taken, objects]) = sampler.with_heap(|heap| {
+            shares.into_iter().for_each(|(probe, share)| heap.probed(probe, share, now));
+            (heap.piles(), heap.width(), [heap.live, heap.taken, heap.objects])
+        })?;
+        sampler.watcher.set_mark(live + objects::arenas(), (status.resident() / 25).max(2 * MIB));
+        let (unsampled_objects, idle_in_arenas) = objects::unsampled_and_idle(objects);
+        let reading = Reading {
+            now,
+            status,
+            piles,
+            width,
+            unsampled_objects,
+            idle_in_arenas,
+            allocator: allocators::name(),
+            address_space_limit: probes::address_space_limit(),
+            shared_memory: probes::shared_memory(),
+        };
+        let free = || (is_watcher && allocators::name().is_none()).then(probes::free_in_glibc).flatten();
+        self.monitor.observe(reading, watch::outline, free);
+        self.work = Work { cpu_seconds: probes::usage().cpu_seconds, allocated_bytes: taken };
+        self.is_large |= growth::beyond_inherited(status.resident()) >= growth::BEFORE_WATCHING;
+        if is_watcher {
+            let unexplained = self.monitor.host.unexplained_bytes.max(0) as u64;
+            objects::wrap_mimalloc_if_growing(growth::beyond_inherited(unexplained), objects);
+        }
+        Some(())
+    }
+
+    fn sketch(&mut self, sampler: &Sampler, host: Host, refusal: Option<&Refusal>) -> Sketch {
+        let rank = &mut self.sketcher.process.rank;
+        *rank = sampler.cuda.get().copied().flatten().or(*rank);
+        let notes = [sampler.stacks.note(), allocators::note(), objects::note()].into_iter().flatten().collect();
+        self.sketcher.sketch(&self.monitor, host, refusal, notes)
+    }
+
+    fn keep_state(&mut self, sampler: &Sampler) {
+        if !self.is_large && sampler.cuda.get().is_none() {
+            return;
+        }
+        let oom_kills = self.monitor.cgroup.as_ref().and_then(|cgroup| cgroup.oom_kills());
+        let upkeep = self.freshness.due(&self.monitor, oom_kills);
+        if upkeep == Some(Upkeep::Write) || (upkeep.is_some() && !state_file::touch()) {
+            let sketch = self.sketch(sampler, self.monitor.host.clone(), None);
+            state_file::write(&mut self.folder, &State { identity: self.identity.clone(), oom_kills, sketch });
+        }
+    }
+
+    pub fn report(&mut self, sampler: &Sampler, reason: Reason, refusal: Option<&Refusal>, is_quiet: bool) {
+        let host = Host { reason: Some(reason), ..self.monitor.host.clone() };
+        let report = self.sketch(sampler, host, refusal).finish_in_the_job();
+        reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, is_quiet)));
+    }
+
+    /// From the readings that were taken while the child still lived.
+    fn report_child(&mut self, sampler: &Sampler, child: u32) -> bool {
+        let host = Host { reason: Some(Reason::ChildKilled), killed_child: Some(child), ..self.monitor.host.clone() };
+        let was_seen = self.monitor.members.iter().any(|member| member.pid == child);
+        let report = was_seen.then(|| self.sketch(sampler, host, None).finish_in_the_job());
+        let publish = |report| reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, false)));
+        report.filter(|report| !report.findings.is_empty()).and_then(publish).is_some()
+    }
+
+    pub fn at_exit(&self) {
+        let work = Work { cpu_seconds: probes::usage().cpu_seconds, ..self.work };
+        if self.alarms.was_loading(&self.monitor, work) {
+            reporting::with_publisher(|publisher| publisher.withdraw_quiet());
+        }
+    }
+}

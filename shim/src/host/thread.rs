@@ -1,0 +1,69 @@
+//! A thread's count of the bytes that it allocates.
+//!
+//! It is in initial-exec storage. Rust's own thread-locals are reached through the loader, which may call `malloc` and `free`
+//! to do that.
+
+use std::cell::Cell;
+
+use whyoom_core::host::stride::Stride;
+
+use crate::arch;
+
+/// All zeros at first.
+#[repr(C)]
+pub struct Thread {
+    /// First, where the hooks in assembly expect it.
+    stride: Cell<Stride>,
+    is_locked_out: Cell<bool>,
+}
+
+const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BYTES && std::mem::offset_of!(Stride, left) == 0);
+
+impl Thread {
+    #[inline(always)]
+    pub fn own() -> &'static Thread {
+        // SAFETY: the storage is large enough, aligned and zeroed. It lasts as long as the thread, which a reference to
+        // cells cannot leave.
+        unsafe { &*arch::thread_storage().cast() }
+    }
+
+    /// Whether the block is certainly not sampled. It is then counted.
+    #[inline(always)]
+    pub fn passes(&self, bytes: usize) -> bool {
+        // SAFETY: only this thread has the cell, and no other reference into it exists meanwhile.
+        let left = unsafe { &mut (*self.stride.as_ptr()).left };
+        left.checked_sub(bytes as u64).map(|less| *left = less).is_some()
+    }
+
+    pub fn weigh(&self, bytes: u64, width: u64) -> u64 {
+        let mut stride = self.stride.get();
+        let weight = stride.take(bytes, width, seed);
+        self.stride.set(stride);
+        weight
+    }
+
+    /// It must not take the heap's lock now.
+    pub fn is_locked_out(&self) -> bool {
+        self.is_locked_out.get()
+    }
+
+    pub fn lock_out(&self, is_locked_out: bool) {
+        self.is_locked_out.set(is_locked_out);
+    }
+
+    /// `None` if it is locked out already. `work` must not unwind.
+    pub fn locking_out<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        (!self.is_locked_out.replace(true)).then(|| (work(), self.lock_out(false)).0)
+    }
+
+    /// Workers that are forked alike would otherwise sample alike.
+    pub fn in_child(&self) {
+        self.stride.take();
+        self.lock_out(false);
+    }
+}
+
+/// It calls nothing, since the first `malloc` may come before the C library is ready.
+pub fn seed() -> u64 {
+    arch::ticks() ^ (arch::thread_storage() as u64).rotate_left(32)
+}

@@ -1,0 +1,140 @@
+//! Decides when a `host` report is written.
+//!
+//! While it goes on, the loading of a data set looks just like a leak. So a report on growth is only written, with nothing
+//! on stderr, until something tells the two apart, and it is withdrawn if the job stops growing and works on.
+
+use super::MIB;
+use super::monitor::Monitor;
+use crate::config::Config;
+use crate::report::{Climb, Reason};
+
+pub const NEAR: f64 = 0.9;
+const URGENT: f64 = 0.75;
+const SMALLEST_GROWTH: u64 = 16 * MIB;
+const SUSTAINED_SECONDS: f64 = 2.0;
+const SUSTAINED_RISES: u64 = 6;
+const LONGER_THAN_LOADING_SECONDS: f64 = 900.0;
+const TRAINING_STEPS: u64 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Report(Reason),
+    ReportGrowthQuietly,
+    WithdrawQuietReports,
+}
+
+/// Counts of what the process has done. One that only waits has not shown that its growth is over.
+#[derive(Clone, Copy, Default)]
+pub struct Work {
+    pub cpu_seconds: f64,
+    pub allocated_bytes: u64,
+}
+
+#[derive(Default)]
+pub struct Alarms {
+    reported: u64,
+    spoken: u64,
+    /// The work when the memory last rose, and the backward calls when it began to.
+    work_at_rise: Work,
+    steps_at_start: Option<u64>,
+    used_at_warning: u64,
+    has_called_the_limit_low: bool,
+    least_shared_memory: Option<u64>,
+    has_reported_shared_memory: bool,
+}
+
+impl Alarms {
+    pub fn check(&mut self, monitor: &Monitor, config: &Config, work: Work) -> Option<Action> {
+        let host = &monitor.host;
+        let own = || monitor.sites.iter().filter_map(|site| site.climb).chain(host.unexplained_climb);
+        let climbs = || own().chain(host.copied_climb);
+        if climbs().any(|climb| climb.quiet_seconds == 0.0) {
+            self.work_at_rise = work;
+        }
+        let is_rising = climbs().chain(host.others_climb).next().is_some();
+        self.steps_at_start = is_rising.then(|| self.steps_at_start.unwrap_or(monitor.outline.backward_calls));
+        let has_settled = !is_rising && self.has_worked_since_the_rise(work);
+        if has_settled && self.reported > self.spoken {
+            self.reported = self.spoken;
+            return Some(Action::WithdrawQuietReports);
+        }
+        let own_rise = own().map(|climb| climb.bytes).sum();
+        (self.near_limit(monitor, own_rise, is_rising, has_settled))
+            .or_else(|| self.shared_memory(monitor))
+            .or_else(|| self.growth(monitor, config))
+    }
+
+    /// At a normal end: whether the memory had stopped rising, though too lately for `check` to be sure.
+    pub fn was_loading(&self, monitor: &Monitor, work: Work) -> bool {
+        let mut climbs = monitor.sites.iter().filter_map(|site| site.climb);
+        self.reported > self.spoken && self.has_worked_since_the_rise(work) && climbs.all(|it| it.quiet_seconds >= 0.5)
+    }
+
+    fn has_worked_since_the_rise(&self, work: Work) -> bool {
+        work.cpu_seconds >= self.work_at_rise.cpu_seconds + 0.25
+            || work.allocated_bytes >= self.work_at_rise.allocated_bytes + SMALLEST_GROWTH
+    }
+
+    fn near_limit(&mut self, monitor: &Monitor, own_rise: u64, is_rising: bool, has_settled: bool) -> Option<Action> {
+        let host = &monitor.host;
+        let limit = host.limit.as_ref().filter(|limit| limit.share_used() >= NEAR)?;
+        // On a machine that others have filled, a job that is small and steady has nothing to answer for.
+        let is_large =
+            host.job_bytes >= limit.used_bytes / 4 || limit.source == crate::report::LimitSource::AddressSpace;
+        if own_rise < limit.bytes / 50 && !(is_large && monitor.speaks_for_the_job()) {
+            return None;
+        }
+        let is_worse =
+            self.used_at_warning < limit.bytes && limit.used_bytes >= self.used_at_warning + limit.bytes / 16;
+        if !(self.used_at_warning == 0 || (is_rising && is_worse) || (has_settled && !self.has_called_the_limit_low)) {
+            return None;
+        }
+        self.used_at_warning = limit.used_bytes;
+        self.has_called_the_limit_low |= !is_rising;
+        self.reported = self.reported.max(own_rise);
+        self.spoken = self.reported;
+        Some(Action::Report(Reason::NearLimit))
+    }
+
+    /// It may have been full of other jobs' files from the start.
+    fn shared_memory(&mut self, monitor: &Monitor) -> Option<Action> {
+        let space = monitor.host.shared_memory?;
+        let least =
+            *self.least_shared_memory.insert(self.least_shared_memory.unwrap_or(u64::MAX).min(space.used_bytes));
+        let own = monitor.host.resident_bytes - monitor.host.anonymous_bytes;
+        let has_filled =
+            own >= space.bytes / 4 || (space.used_bytes - least >= space.bytes / 4 && monitor.speaks_for_the_job());
+        let is_due = space.is_nearly_full() && has_filled && !self.has_reported_shared_memory;
+        self.has_reported_shared_memory |= is_due;
+        is_due.then_some(Action::Report(Reason::SharedMemory))
+    }
+
+    fn growth(&mut self, monitor: &Monitor, config: &Config) -> Option<Action> {
+        let host = &monitor.host;
+        let is_sustained = |climb: &Climb| climb.seconds >= SUSTAINED_SECONDS && climb.rises >= SUSTAINED_RISES;
+        let sites =
+            || monitor.sites.iter().filter(|site| !site.is_loading && site.climb.as_ref().is_some_and(is_sustained));
+        // Imports leave much that is not explained.
+        let unexplained =
+            host.unexplained_climb.filter(|_| !monitor.sites.iter().any(|s| s.is_loading && s.climb.is_some()));
+        let idle = unexplained.filter(|climb| host.free_in_heap_bytes >= Some(climb.bytes / 2) && is_sustained(climb));
+        let copied = host.copied_climb.filter(|climb| is_sustained(climb) && monitor.speaks_for_the_job());
+        let climbs = || sites().filter_map(|site| site.climb).chain(unexplained.filter(is_sustained)).chain(copied);
+        let risen: u64 = climbs().map(|climb| climb.bytes).sum();
+        if risen < config.growth?.of(host.limit.as_ref().map(|limit| limit.bytes))?.max(SMALLEST_GROWTH) {
+            return None;
+        }
+        let is_no_loading = config.is_growth_chosen
+            || host.limit.as_ref().is_some_and(|limit| limit.share_used() >= URGENT)
+            || self.steps_at_start.is_some_and(|steps| monitor.outline.backward_calls >= steps + TRAINING_STEPS)
+            || climbs().any(|climb| climb.seconds >= LONGER_THAN_LOADING_SECONDS)
+            || [idle, copied].into_iter().flatten().any(|climb| climb.bytes >= risen / 2)
+            || sites().any(|site| site.bytes >= risen / 4 && site.piles[0].stack.passes_through("/matplotlib/"));
+        if risen < 2 * if is_no_loading { self.spoken } else { self.reported } {
+            return None;
+        }
+        self.reported = risen;
+        self.spoken = if is_no_loading { risen } else { self.spoken };
+        Some(if is_no_loading { Action::Report(Reason::Growth) } else { Action::ReportGrowthQuietly })
+    }
+}

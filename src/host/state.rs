@@ -1,0 +1,184 @@
+//! The file that a watched process keeps up to date, so that there is something to report on after SIGKILL.
+//!
+//! It is replaced by a rename when something has changed, and otherwise only touched. The process removes it when it ends.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use super::monitor::Monitor;
+use super::procfs::{Stat, read};
+use crate::process;
+use crate::report::{Ending, Report, Sketch, Trigger};
+
+pub const EXTENSION: &str = "state";
+
+/// A process that one of these has ended did not die for want of memory, so whoever sees that removes its state.
+pub const REQUESTS_TO_STOP: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE];
+const LARGEST: usize = 7 << 20;
+
+/// A process that cannot be looked up is taken to run while its file is newer than this, which allows for clocks and caches.
+const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+pub struct State {
+    pub identity: Identity,
+    /// The cgroup's count.
+    pub oom_kills: Option<u64>,
+    pub sketch: Sketch,
+}
+
+impl State {
+    /// While it is replaced there are two on the disk.
+    pub fn to_bytes(&self) -> Option<Vec<u8>> {
+        serde_json::to_vec(self).ok().filter(|bytes| bytes.len() <= LARGEST)
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Identity {
+    pub boot: String,
+    pub pid_namespace: u64,
+    /// In clock ticks since boot.
+    pub started: u64,
+    pub ancestors: Vec<u32>,
+}
+
+impl Identity {
+    pub fn own(ancestors: Vec<u32>) -> Identity {
+        Identity {
+            boot: read("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().into(),
+            pid_namespace: namespace_of("self").unwrap_or(0),
+            started: Stat::own().map_or(0, |stat| stat.started),
+            ancestors,
+        }
+    }
+
+    pub fn is_below(&self, other: &Identity, its_pid: u32) -> bool {
+        (&self.boot, self.pid_namespace) == (&other.boot, other.pid_namespace)
+            && self.started >= other.started
+            && self.ancestors.contains(&its_pid)
+    }
+}
+
+fn namespace_of(pid: &str) -> Option<u64> {
+    fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|namespace| namespace.ino())
+}
+
+/// It allocates nothing. The namespace is in the name since two containers may have one host name and one process id.
+pub fn write_name(out: &mut impl Write, host: &[u8], pid: u32, pid_namespace: u64) -> io::Result<()> {
+    host.iter().try_for_each(|&byte| out.write_all(&[if process::is_plain(byte.into()) { byte } else { b'_' }]))?;
+    write!(out, "-{pid}-{pid_namespace:x}.{EXTENSION}")
+}
+
+/// A state that was read back.
+pub struct Found {
+    pub state: State,
+    pub is_running: bool,
+    last_seen: SystemTime,
+    is_sure: bool,
+}
+
+impl Found {
+    /// `None` if its process has just ended, and taken the file away.
+    pub fn open(path: &Path) -> Result<Option<Found>, String> {
+        let (last_seen, bytes) = match fs::metadata(path).and_then(|about| Ok((about.modified()?, fs::read(path)?))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            other => other.map_err(|error| error.to_string())?,
+        };
+        let state: State = serde_json::from_slice(&bytes).map_err(|error| format!("the state is damaged: {error}"))?;
+        state.sketch.check()?;
+        let looked_up = is_running(&state.identity, state.sketch.report.process.pid);
+        let is_running = looked_up.unwrap_or_else(|| last_seen.elapsed().ok().is_none_or(|age| age < LONGEST_SILENCE));
+        Ok(path.exists().then_some(Found { state, is_running, last_seen, is_sure: looked_up.is_some() }))
+    }
+
+    pub fn into_report(self, ending: Option<Ending>) -> Report {
+        let mut sketch = self.state.sketch;
+        let report = &mut sketch.report;
+        report.trigger = if self.is_running { Trigger::Running } else { Trigger::Killed };
+        // A copy of the file has a later time, so a touch is believed only as far as the next rewrite would have been.
+        let touched = self.last_seen.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64;
+        let since = Some(touched.saturating_sub(report.unix_time_ms)).filter(|&ms| ms < 2000 * REWRITE_SECONDS as u64);
+        report.unix_time_ms += since.unwrap_or(0);
+        report.seconds += since.unwrap_or(0) as f64 / 1000.0;
+        report.host.iter_mut().for_each(|host| host.ending = ending);
+        if !self.is_sure {
+            let (age, most) = (self.last_seen.elapsed().unwrap_or_default().as_secs(), LONGEST_SILENCE.as_secs());
+            report.notes.push(format!(
+                "The process cannot be looked up from here. Its file is {age} s old, and it counts as running up to {most} s."
+            ));
+        }
+        sketch.finish(u64::MAX)
+    }
+}
+
+/// `None` for a process on another machine, or in a namespace that cannot be seen into.
+fn is_running(identity: &Identity, pid: u32) -> Option<bool> {
+    let here = Identity::own(Vec::new());
+    let is_it = |pid: &str| {
+        let stat = Stat::parse(&read(format!("/proc/{pid}/stat"))?)?;
+        (stat.started == identity.started && (!stat.is_zombie || stat.threads > 1)).then_some(())
+    };
+    if here.boot != identity.boot || here.started == 0 {
+        return None;
+    } else if here.pid_namespace == identity.pid_namespace {
+        return Some(is_it(&pid.to_string()).is_some());
+    }
+    let mut names = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let is_found =
+        names.any(|pid| is_it(&pid).is_some() && namespace_of(&pid).is_none_or(|it| it == identity.pid_namespace));
+    (is_found || process::has_host_pids()).then_some(is_found)
+}
+
+const REWRITE_SECONDS: f64 = 60.0;
+const TOUCH_SECONDS: f64 = 0.7;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Upkeep {
+    Write,
+    Touch,
+}
+
+/// Spares the disk, which may be a network's, while nothing changes.
+#[derive(Default)]
+pub struct Freshness {
+    written: Option<(f64, Vec<u64>, usize)>,
+    touched: f64,
+}
+
+impl Freshness {
+    pub fn due(&mut self, monitor: &Monitor, oom_kills: Option<u64>) -> Option<Upkeep> {
+        let (host, now) = (&monitor.host, monitor.now.seconds());
+        let mut figures = vec![host.resident_bytes, host.job_bytes, host.pinned_bytes];
+        figures.extend(host.limit.as_ref().map(|limit| limit.used_bytes).filter(|&used| used < 4 * host.job_bytes));
+        let pools = monitor.outline.devices.values().flat_map(|device| device.pools.values());
+        figures.extend(pools.flat_map(|pool| [pool.stats.in_use, pool.reserved]));
+        let climbs = monitor.sites.iter().map(|site| site.climb).chain([host.unexplained_climb, host.copied_climb]);
+        let events = climbs.flatten().count() + (oom_kills.unwrap_or(0) << 16) as usize;
+
+        let is_late = now - self.touched >= TOUCH_SECONDS;
+        let has_changed = self.written.as_ref().is_none_or(|(then, old, old_events)| {
+            let moved = |part: u64| old.iter().zip(&figures).any(|(old, new)| old.abs_diff(*new) > old / part);
+            // Only the host's growth can kill the job, so only that is written at once.
+            let has_grown = (0..2).any(|index| figures[index] > old[index] + old[index] / 25);
+            has_grown
+                || events != *old_events
+                || (is_late && (old.len() != figures.len() || moved(100) || now - then > REWRITE_SECONDS))
+        });
+        if has_changed {
+            self.written = Some((now, figures, events));
+        }
+        (has_changed || is_late)
+            .then(|| (self.touched = now, if has_changed { Upkeep::Write } else { Upkeep::Touch }).1)
+    }
+
+    /// The file has gone, or could not be written.
+    pub fn lost(&mut self) {
+        self.written = None;
+    }
+}

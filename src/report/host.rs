@@ -1,0 +1,144 @@
+//! What a report says of host RAM. The sites are in `Report::sites`.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    /// For the trigger `host`.
+    pub reason: Option<Reason>,
+    /// With `Reason::ChildKilled`. The figures are then from just before.
+    pub killed_child: Option<u32>,
+    /// For the trigger `killed`, where `whyoom run` saw it end.
+    pub ending: Option<Ending>,
+    pub limit: Option<Limit>,
+    /// This process's anonymous and shared pages. The next four add up to it.
+    pub resident_bytes: u64,
+    pub estimated_bytes: u64,
+    /// CPython's arenas, as far as they were filled while its objects were not sampled.
+    pub unsampled_object_bytes: u64,
+    pub pinned_bytes: u64,
+    /// Negative where the estimate is too high, or pinned memory is from the heap.
+    pub unexplained_bytes: i64,
+    pub anonymous_bytes: u64,
+    /// The part of the unexplained that the allocators keep for reuse. It is measured only where that is large.
+    pub free_in_heap_bytes: Option<u64>,
+    /// The library that has the heap, where that is not the C library.
+    pub allocator: Option<String>,
+    /// A sample is taken for about every so many bytes.
+    pub sample_width_bytes: u64,
+    /// The sum over all the job's processes, as is `copied_bytes`.
+    pub job_bytes: u64,
+    pub copied_bytes: u64,
+    pub process_count: u64,
+    /// The largest, largest first.
+    pub processes: Vec<Member>,
+    /// `/dev/shm`
+    pub shared_memory: Option<Space>,
+    pub unexplained_climb: Option<Climb>,
+    pub copied_climb: Option<Climb>,
+    /// Of what the job's other processes have taken for themselves.
+    pub others_climb: Option<Climb>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    Growth,
+    NearLimit,
+    FailedAllocation,
+    SharedMemory,
+    ChildKilled,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    /// Known only for the command itself.
+    pub signal: Option<i32>,
+    /// The cgroup counted a kill for memory after the process was last seen.
+    pub by_oom_killer: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub source: LimitSource,
+    pub bytes: u64,
+    /// By everything that the limit covers, less the file pages that can be reclaimed.
+    pub used_bytes: u64,
+    pub cgroup: Option<String>,
+}
+
+impl Limit {
+    pub fn room(&self) -> u64 {
+        self.bytes.saturating_sub(self.used_bytes)
+    }
+
+    pub fn share_used(&self) -> f64 {
+        self.used_bytes as f64 / self.bytes.max(1) as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LimitSource {
+    Cgroup,
+    Ram,
+    AddressSpace,
+    Setting,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub pid: u32,
+    pub parent: u32,
+    pub name: String,
+    /// From another member, with no `exec`.
+    pub is_forked: bool,
+    /// Its share of each page that it has.
+    pub bytes: u64,
+    pub resident_bytes: u64,
+    pub inherited_bytes: u64,
+    /// The part of what it inherited that it has written to.
+    pub copied_bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Space {
+    pub bytes: u64,
+    pub used_bytes: u64,
+}
+
+impl Space {
+    pub fn is_nearly_full(&self) -> bool {
+        self.used_bytes >= self.bytes / 10 * 9
+    }
+}
+
+/// A rise that is still going on.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Climb {
+    pub bytes: u64,
+    pub seconds: f64,
+    /// Of its latter part.
+    pub bytes_per_second: u64,
+    /// How often it was seen to rise, up to about 60.
+    pub rises: u64,
+    /// Since the latest of those.
+    pub quiet_seconds: f64,
+}
+
+/// Where most of a site's host memory came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Source {
+    Malloc,
+    Python,
+    Mmap,
+    /// A file in `/dev/shm` that is mapped.
+    SharedMemory,
+}
+
+impl Source {
+    pub fn is_map(self) -> bool {
+        matches!(self, Source::Mmap | Source::SharedMemory)
+    }
+}
