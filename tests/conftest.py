@@ -24,3 +24,8 @@ def run(tmp_path):
 def each_build(tmp_path, request):
     """A debug build makes no tail calls and inlines nothing, which is where stack and caller bugs show."""
     return runner(tmp_path, request.param)
+
+
+@pytest.fixture(scope="session")
+def heap(tmp_path_factory):
+    return runner(tmp_path_factory.mktemp("heap"), "release").compile("host/heap.cpp", "-lstdc++", "-pthread")

@@ -49,19 +49,15 @@ class Runner:
     folder: Path
     shim: Path
 
-    def bare(self, *command, **variables):
+    def options(self, variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
         inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         environment = inherited | {"LD_LIBRARY_PATH": device(), "PYTHONPYCACHEPREFIX": BYTECODE} | variables
-        done = subprocess.run(
-            command,
-            env={name: str(value) for name, value in environment.items()},
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=180,
-        )
+        environment = {name: str(value) for name, value in environment.items()}
+        return {"env": environment, "cwd": self.folder, "stdin": subprocess.DEVNULL, "text": True}
+
+    def bare(self, *command, **variables):
+        done = subprocess.run(command, **self.options(variables), capture_output=True, timeout=180)
         return Result(done.returncode, done.stdout, done.stderr, self.folder)
 
     def __call__(self, *command, **variables):

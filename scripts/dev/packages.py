@@ -59,6 +59,15 @@ CUPY = (
 STATIC_CUPY = ("3.12", "cupy-cuda13x==14.2.0")
 NUMBA = ("3.12", "numba-cuda==0.30.4", "numba==0.68.1", "cuda-bindings==13.5.1", "cuda-core==1.3.1")
 
+PLOTTING = ("3.12", "matplotlib==3.11.2")
+MEMRAY = ("3.12", "memray==1.21.0", "numpy")
+HEAPTRACK = "heaptrack=1.5"
+# Each with its package on conda-forge, and its library.
+HOST_ALLOCATORS = {
+    "jemalloc": ("jemalloc=5.3", "libjemalloc.so.2"),
+    "tcmalloc": ("gperftools=2.18", "libtcmalloc_minimal.so.4"),
+}
+
 TOOLS = ["mypy==2.5.0", "pytest==9.*", "pytest-xdist==3.*", "ruff==0.17.8"]
 
 
@@ -166,6 +175,42 @@ def cupy(release: str = "12") -> Path:
 def numba() -> Path:
     """It has no compiler, and so makes arrays but no kernels."""
     return environment("numba", *NUMBA)
+
+
+@cache
+def plotting() -> Path:
+    return environment("plotting", *PLOTTING)
+
+
+@cache
+def memray() -> Path:
+    return environment("memray", *MEMRAY)
+
+
+@cache
+def heaptrack() -> Path | None:
+    """The system's own where there is one."""
+    if installed := shutil.which("heaptrack"):
+        return Path(installed)
+    folder = from_conda(HEAPTRACK)
+    return folder and folder / "bin/heaptrack"
+
+
+def from_conda(spec: str) -> Path | None:
+    """The folder that it is installed in, where there is micromamba."""
+
+    def make(folder: Path) -> None:
+        run("micromamba", "create", "--quiet", "--yes", "--prefix", folder, "--channel", "conda-forge", spec)
+
+    return cached(spec.split("=")[0], spec, make) if shutil.which("micromamba") else None
+
+
+@cache
+def host_allocator(name: str) -> Path | None:
+    """The system's own library where there is no micromamba, if it has one."""
+    spec, library = HOST_ALLOCATORS[name]
+    folder = from_conda(spec)
+    return folder / "lib" / library if folder else next(Path("/usr").glob(f"lib*/**/{library}"), None)
 
 
 @cache

@@ -6,7 +6,7 @@
 use super::MIB;
 use super::monitor::Monitor;
 use crate::config::Config;
-use crate::report::{Climb, Reason};
+use crate::report::{Climb, LimitSource, Reason};
 
 pub const NEAR: f64 = 0.9;
 const URGENT: f64 = 0.75;
@@ -79,8 +79,7 @@ impl Alarms {
         let host = &monitor.host;
         let limit = host.limit.as_ref().filter(|limit| limit.share_used() >= NEAR)?;
         // On a machine that others have filled, a job that is small and steady has nothing to answer for.
-        let is_large =
-            host.job_bytes >= limit.used_bytes / 4 || limit.source == crate::report::LimitSource::AddressSpace;
+        let is_large = host.job_bytes >= limit.used_bytes / 4 || limit.source == LimitSource::AddressSpace;
         if own_rise < limit.bytes / 50 && !(is_large && monitor.speaks_for_the_job()) {
             return None;
         }
@@ -115,10 +114,13 @@ impl Alarms {
         let sites =
             || monitor.sites.iter().filter(|site| !site.is_loading && site.climb.as_ref().is_some_and(is_sustained));
         // Imports leave much that is not explained.
-        let unexplained =
-            host.unexplained_climb.filter(|_| !monitor.sites.iter().any(|s| s.is_loading && s.climb.is_some()));
+        let loaded = monitor.sites.iter().filter(|site| site.is_loading).filter_map(|site| site.latest).max();
+        let is_after_loading =
+            |climb: &Climb| loaded.is_none_or(|time| time.seconds() < monitor.now.seconds() - climb.seconds / 2.0);
+        let unexplained = host.unexplained_climb.filter(is_after_loading);
         let idle = unexplained.filter(|climb| host.free_in_heap_bytes >= Some(climb.bytes / 2) && is_sustained(climb));
-        let copied = host.copied_climb.filter(|climb| is_sustained(climb) && monitor.speaks_for_the_job());
+        let copied =
+            host.copied_climb.filter(|climb| climb.seconds >= SUSTAINED_SECONDS && monitor.speaks_for_the_job());
         let climbs = || sites().filter_map(|site| site.climb).chain(unexplained.filter(is_sustained)).chain(copied);
         let risen: u64 = climbs().map(|climb| climb.bytes).sum();
         if risen < config.growth?.of(host.limit.as_ref().map(|limit| limit.bytes))?.max(SMALLEST_GROWTH) {

@@ -93,7 +93,8 @@ pub struct Pile {
     pub bytes: u64,
     pub allocated_bytes: u64,
     pub count: u64,
-    pub latest: Time,
+    /// The times of its first and its latest sample.
+    pub born: Option<(Time, Time)>,
 }
 
 /// A sample whose residency is to be found out.
@@ -250,6 +251,15 @@ impl Heap {
         probes
     }
 
+    /// A few blocks that may be being filled just now.
+    pub fn newest_probes(&self, now: Time) -> Vec<Probe> {
+        let mut probes = self.probes();
+        probes.retain(|probe| now.seconds() - probe.born.seconds() < 2.0 && self.blocks.contains_key(&probe.address));
+        probes.sort_by_key(|probe| std::cmp::Reverse(probe.born));
+        probes.truncate(4);
+        probes
+    }
+
     pub fn probed(&mut self, probe: Probe, share: f32, now: Time) {
         let samples = [self.blocks.get_mut(&probe.address), self.maps.get_mut(&probe.address)];
         for sample in samples.into_iter().flatten().filter(|it| (it.born, it.bytes) == (probe.born, probe.bytes)) {
@@ -267,12 +277,12 @@ impl Heap {
                 bytes: 0,
                 allocated_bytes: 0,
                 count: 0,
-                latest: sample.born,
+                born: Some((sample.born, sample.born)),
             });
             pile.bytes += (sample.weight as f64 * f64::from(sample.probed.map_or(0.0, |(share, _)| share))) as u64;
             pile.allocated_bytes += sample.weight;
             pile.count += (sample.weight + sample.bytes / 2) / sample.bytes.max(1);
-            pile.latest = pile.latest.max(sample.born);
+            pile.born = pile.born.map(|(first, latest)| (first.min(sample.born), latest.max(sample.born)));
         }
         let frames: usize = piles.values().map(|pile| pile.stack.depth()).sum();
         if frames > MOST_FRAMES {
@@ -301,7 +311,11 @@ mod tests {
     fn a_huge_heap_keeps_few_samples_and_the_right_total_and_every_free_is_seen() {
         let mut heap = heap();
         let addresses = || (1..=200_000).map(|index| index * 4096);
-        addresses().for_each(|at| heap.add(at, sample(Source::Malloc, 100, NARROWEST, at as u64)));
+        let mut stride = crate::host::stride::Stride::default();
+        for address in addresses() {
+            let weight = stride.take(NARROWEST, heap.width(), || 1);
+            (weight > 0).then(|| heap.add(address, sample(Source::Malloc, NARROWEST, weight, address as u64)));
+        }
         assert!(heap.blocks.len() <= MOST_SAMPLES);
         assert!(heap.live.abs_diff(200_000 * NARROWEST) < 200_000 * NARROWEST / 25);
         let filter = heap.filter;

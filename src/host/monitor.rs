@@ -4,12 +4,13 @@ use std::path::Path;
 
 use super::cgroup::Cgroup;
 use super::heap::Pile;
+use super::pace::Pace;
 use super::procfs::Status;
 use super::series::Series;
 pub use super::sites::SiteNow;
 use super::sites::Sites;
 use super::tree::Tree;
-use super::{MIB, Pace, limit};
+use super::{MIB, limit};
 use crate::config::Level;
 use crate::ledger::{Outline, Share, Time};
 use crate::report::{Host, Limit, LimitSource, Member, Space};
@@ -50,6 +51,8 @@ pub struct Monitor {
     series: Option<[Series; 3]>,
     /// When the latest survey of the processes was made, and whether it found them larger than ever.
     surveyed: (f64, bool),
+    /// When their page tables were last walked.
+    walked: f64,
     largest_job: u64,
     free_in_malloc: Option<u64>,
     paces: [Pace; 4],
@@ -72,6 +75,7 @@ impl Monitor {
             history: Sites::default(),
             series: None,
             surveyed: (0.0, true),
+            walked: 0.0,
             largest_job: 0,
             free_in_malloc: None,
             paces: Default::default(),
@@ -94,7 +98,7 @@ impl Monitor {
         }
         let of_machine = || limit::of_machine(Path::new("/"), self.cgroup.as_ref());
         self.machine = for_machine.run(ratio / 3, of_machine).unwrap_or(self.machine.take());
-        let survey = for_tree.run(ratio, || self.tree.survey());
+        let survey = for_tree.run(ratio, || self.tree.list()).map(|listing| self.tree.survey(listing));
 
         let estimated: u64 = reading.piles.iter().map(|pile| pile.bytes).sum();
         let pinned: u64 = self.outline.pinned.iter().map(|share| share.bytes).sum();
@@ -110,7 +114,7 @@ impl Monitor {
 
         reading.piles.extend(self.outline.pinned.iter().map(pinned_pile));
         self.sites = self.history.read(now, reading.piles);
-        let is_new_survey = survey.map(|members| self.members = members).is_some();
+        let is_new_walk = survey.map(|(members, is_new_walk)| (self.members = members, is_new_walk).1);
         let others = || self.members.iter().filter(|member| member.pid != self.pid);
         let copied = self.members.iter().map(|member| member.copied_bytes).sum();
         let taken = others().map(|member| member.resident_bytes - member.inherited_bytes).sum();
@@ -121,8 +125,11 @@ impl Monitor {
 
         let series = self.series.get_or_insert_with(|| [own_unexplained, copied, taken].map(|at| Series::new(now, at)));
         series[0].push(now, own_unexplained);
-        if is_new_survey {
+        if is_new_walk == Some(true) {
             series[1].push(now, copied);
+            self.walked = now;
+        }
+        if is_new_walk.is_some() {
             series[2].push(now, taken);
             self.surveyed = (now, job_bytes > self.largest_job + self.largest_job / 200);
             self.largest_job = self.largest_job.max(job_bytes);
@@ -151,7 +158,7 @@ impl Monitor {
             processes: self.members.iter().take(MOST_PROCESSES).cloned().collect(),
             shared_memory: reading.shared_memory,
             unexplained_climb: series[0].climb(now).filter(|climb| climb.bytes >= (resident / 10).max(16 * MIB)),
-            copied_climb: series[1].climb(self.surveyed.0),
+            copied_climb: series[1].climb(self.walked),
             others_climb: series[2].climb(self.surveyed.0).filter(|climb| climb.bytes >= job_bytes / 20),
             ..Host::default()
         };
@@ -167,5 +174,5 @@ impl Monitor {
 }
 
 fn pinned_pile(&Share { ref stack, bytes, count }: &Share) -> Pile {
-    Pile { stack: stack.clone(), source: None, bytes, allocated_bytes: bytes, count, latest: Time::default() }
+    Pile { stack: stack.clone(), source: None, bytes, allocated_bytes: bytes, count, born: None }
 }

@@ -50,8 +50,9 @@ impl Status {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stat {
+    pub name: String,
     /// The main thread has ended.
     pub is_zombie: bool,
     pub parent: u32,
@@ -67,9 +68,11 @@ impl Stat {
     pub fn parse(text: &str) -> Option<Stat> {
         const PF_FORKNOEXEC: u64 = 0x40;
         // The name comes first, in brackets, and may have any character in it.
-        let words: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let words: Vec<&str> = rest.split_whitespace().collect();
         let number = |field: usize| words.get(field - 3)?.parse::<u64>().ok();
         Some(Stat {
+            name: name.into(),
             is_zombie: matches!(*words.first()?, "Z" | "X"),
             parent: number(4)?.try_into().ok()?,
             is_forked: number(9)? & PF_FORKNOEXEC != 0,
@@ -87,20 +90,21 @@ impl Stat {
 /// What takes a walk of the page tables to find out.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sharing {
-    /// Anonymous and shared pages, each divided by the number of processes that have it.
-    pub proportional: u64,
+    /// Its anonymous and shared pages, less the same with each divided by the number of processes that have it.
+    pub others_share: u64,
     pub shared_dirty: u64,
 }
 
 impl Sharing {
-    pub fn read(process: &Path) -> Option<Sharing> {
+    /// `shared_pages` is the figure in its status.
+    pub fn read(process: &Path, shared_pages: u64) -> Option<Sharing> {
         let file = File::open(process.join("smaps_rollup")).or_else(|_| File::open(process.join("smaps"))).ok()?;
-        Sharing::parse(BufReader::new(file).split(b'\n').map_while(Result::ok))
+        Sharing::parse(BufReader::new(file).split(b'\n').map_while(Result::ok), shared_pages)
     }
 
-    /// Linux before 5.3 does not split `Pss`. Clean private pages are then taken to be all that files have of it.
-    pub fn parse(lines: impl Iterator<Item = Vec<u8>>) -> Option<Sharing> {
-        const NAMES: [&str; 5] = ["Pss", "Pss_Anon", "Pss_Shmem", "Private_Clean", "Shared_Dirty"];
+    /// Linux before 5.3 does not split `Pss`. Dirty pages are then taken to have as many sharers as the average.
+    pub fn parse(lines: impl Iterator<Item = Vec<u8>>, shared_pages: u64) -> Option<Sharing> {
+        const NAMES: [&str; 7] = ["Rss", "Pss", "Pss_Anon", "Pss_Shmem", "Anonymous", "Shared_Clean", "Shared_Dirty"];
         let mut sums = [None::<u64>; NAMES.len()];
         for line in lines {
             let line = String::from_utf8_lossy(&line);
@@ -108,10 +112,15 @@ impl Sharing {
                 *sum = Some(sum.unwrap_or(0).saturating_add(bytes));
             }
         }
-        let [all, anonymous, shared, clean, shared_dirty] = sums;
-        let split = anonymous.map(|anonymous| anonymous.saturating_add(shared.unwrap_or(0)));
-        let proportional = split.unwrap_or(all?.saturating_sub(clean.unwrap_or(0)));
-        Some(Sharing { proportional, shared_dirty: shared_dirty.unwrap_or(0) })
+        let [resident, all, split, shared, anonymous, shared_clean, shared_dirty] = sums.map(|sum| sum.unwrap_or(0));
+        let others_share = match sums[2] {
+            Some(_) => anonymous.saturating_add(shared_pages).saturating_sub(split.saturating_add(shared)),
+            None => {
+                let dirty_part = shared_dirty as f64 / shared_dirty.saturating_add(shared_clean).max(1) as f64;
+                (resident.saturating_sub(all) as f64 * dirty_part) as u64
+            }
+        };
+        sums[1].map(|_| Sharing { others_share, shared_dirty })
     }
 }
 
@@ -122,7 +131,15 @@ mod tests {
     #[test]
     fn a_name_cannot_pass_for_fields() {
         let text = "7 (a) Z 1 (b) S 3 7 7 0 -1 4194368 512 0 0 0 1 2 0 0 20 0 4 0 9001 1000 20";
-        let stat = Stat { is_zombie: false, parent: 3, is_forked: true, minor_faults: 512, threads: 4, started: 9001 };
+        let stat = Stat {
+            name: "a) Z 1 (b".into(),
+            is_zombie: false,
+            parent: 3,
+            is_forked: true,
+            minor_faults: 512,
+            threads: 4,
+            started: 9001,
+        };
         assert_eq!(Stat::parse(text), Some(stat));
     }
 
@@ -130,17 +147,24 @@ mod tests {
     fn file_pages_are_left_out() {
         let text = "VmSize:\t 900 kB\nVmRSS:\t 70 kB\nRssAnon:\t 10 kB\nRssFile:\t 40 kB\nRssShmem:\t 20 kB\n";
         assert_eq!(Status::parse(text).map(|status| status.resident()), Some(30 << 10));
-        let sharing =
-            |text: &str| Sharing::parse(text.lines().map(Vec::from)).map(|sharing| sharing.proportional >> 10);
-        assert_eq!(sharing("Pss: 50 kB\nPss_Anon: 7 kB\nPss_File: 40 kB\nPss_Shmem: 3 kB\n"), Some(10));
-        assert_eq!(sharing("Pss: 40 kB\nPrivate_Clean: 40 kB\nPss: 10 kB\nPrivate_Clean: 0 kB\n"), Some(10));
+    }
+
+    #[test]
+    fn the_others_share_of_a_process_leaves_out_files() {
+        let others = |text: &str| Sharing::parse(text.lines().map(Vec::from), 6 << 10).map(|it| it.others_share >> 10);
+        assert_eq!(
+            others("Pss: 50 kB\nPss_Anon: 7 kB\nPss_File: 40 kB\nPss_Shmem: 3 kB\nAnonymous: 21 kB\n"),
+            Some(17)
+        );
+        let old = "Rss: 40 kB\nPss: 20 kB\nShared_Clean: 40 kB\nRss: 100 kB\nPss: 70 kB\nShared_Dirty: 60 kB\n";
+        assert_eq!(others(old), Some(30));
     }
 
     proptest::proptest! {
         #[test]
         fn no_text_makes_a_parser_panic(text in "((RssAnon|VmSize|Pss|Pss_Anon)[: ]| ?[0-9]{1,21}| kB|\n|\\)|\\PC){0,60}") {
             _ = (Status::parse(&text).map(|status| status.resident()), Stat::parse(&text));
-            Sharing::parse(text.lines().map(Vec::from));
+            Sharing::parse(text.lines().map(Vec::from), u64::MAX);
         }
     }
 }

@@ -16,10 +16,15 @@ struct Step {
     level: u64,
 }
 
+/// Never empty. Both fields ascend.
+#[derive(Debug)]
+struct Stairs(Vec<Step>);
+
 #[derive(Debug)]
 pub struct Series {
-    /// Never empty. Both fields ascend.
-    steps: Vec<Step>,
+    floor: Stairs,
+    /// The highest so far.
+    ceiling: Stairs,
     /// Since the latest fall.
     high: u64,
     /// The highest that it has fallen from.
@@ -29,7 +34,8 @@ pub struct Series {
 
 impl Series {
     pub fn new(seconds: f64, level: u64) -> Series {
-        Series { steps: vec![Step { seconds, level }], high: level, fallen_from: 0, deepest_fall: 0 }
+        let stairs = || Stairs(vec![Step { seconds, level }]);
+        Series { floor: stairs(), ceiling: stairs(), high: level, fallen_from: 0, deepest_fall: 0 }
     }
 
     pub fn push(&mut self, seconds: f64, level: u64) {
@@ -38,34 +44,62 @@ impl Series {
         }
         self.high = self.high.max(level);
         self.deepest_fall = self.deepest_fall.max(self.fallen_from.saturating_sub(level));
-
-        let below = self.steps.partition_point(|step| step.level <= level);
-        let seconds = self.steps.get(below).map_or(seconds, |undone| undone.seconds);
-        self.steps.truncate(below);
-        if self.steps.last().is_none_or(|last| level >= last.level + (MIB / 4).max(level / 512)) {
-            self.steps.push(Step { seconds, level });
-        }
-        if self.steps.len() > MOST_STEPS {
-            let span = |&index: &usize| self.steps[index + 1].seconds - self.steps[index - 1].seconds;
-            let closest = (1..self.steps.len() - KEPT_STEPS).min_by(|a, b| span(a).total_cmp(&span(b)));
-            closest.map(|index| self.steps.remove(index));
-        }
+        self.floor.push(seconds, level);
+        self.ceiling.push(seconds, self.high.max(self.fallen_from));
     }
 
     pub fn climb(&self, now: f64) -> Option<Climb> {
-        self.clear_climb(now).or_else(|| self.climb_under_noise(now))
+        let is_new_high = self.floor.top() > self.fallen_from + self.fallen_from / 16;
+        let clear = self.floor.climb(now, if is_new_high { 0 } else { 2 * self.deepest_fall });
+        clear.or_else(|| (self.deepest_fall > 0).then(|| self.climb_under_noise(now))?)
+    }
+
+    /// For an amount that swings by more than it gains, such as an array that is copied each time that it grows.
+    fn climb_under_noise(&self, now: f64) -> Option<Climb> {
+        let steps = &self.floor.0;
+        let (start, span) = (steps[0].seconds, now - steps[0].seconds);
+        let floor_at = |share: f64| steps.partition_point(|step| step.seconds <= start + share * span).max(1) - 1;
+        let marks = [0.25, 0.5, 0.75, 0.875].map(floor_at);
+        let levels = marks.map(|index| steps[index].level);
+        let least = SMALLEST_GAIN.max(levels[3] / 32);
+        if span >= 1.0 && levels.windows(2).all(|two| two[1] >= two[0] + least) {
+            return Some(climb(&steps[marks[0]..=marks[3]], (levels[3] - levels[0]) as f64 / (0.625 * span), 0.0));
+        }
+        // A few readings seldom catch the troughs. The peaks show it too, if they stand on a floor.
+        self.ceiling.climb(now, 0).filter(|climb| climb.rises >= 8 && levels[2] >= self.ceiling.top() / 4)
+    }
+}
+
+impl Stairs {
+    fn top(&self) -> u64 {
+        self.0[self.0.len() - 1].level
+    }
+
+    fn push(&mut self, seconds: f64, level: u64) {
+        let steps = &mut self.0;
+        let below = steps.partition_point(|step| step.level <= level);
+        let seconds = steps.get(below).map_or(seconds, |undone| undone.seconds);
+        steps.truncate(below);
+        if steps.last().is_none_or(|last| level >= last.level + (MIB / 4).max(level / 512)) {
+            steps.push(Step { seconds, level });
+        }
+        if steps.len() > MOST_STEPS {
+            let span = |&index: &usize| steps[index + 1].seconds - steps[index - 1].seconds;
+            let closest = (1..steps.len() - KEPT_STEPS).min_by(|a, b| span(a).total_cmp(&span(b)));
+            closest.map(|index| steps.remove(index));
+        }
     }
 
     /// It is judged by the latter half of its time, so that a start-up's jump counts for nothing.
-    fn clear_climb(&self, now: f64) -> Option<Climb> {
-        let (steps, last) = (&self.steps, *self.steps.last()?);
-        let mut first = steps.partition_point(|step| step.seconds < (steps[0].seconds + last.seconds) / 2.0);
-        let gain = last.level - steps[first].level;
-        let is_beyond_its_teeth = last.level > self.fallen_from + self.fallen_from / 16 || gain > 2 * self.deepest_fall;
-        if steps.len() < 4 || gain < SMALLEST_GAIN.max(last.level / 100) || !is_beyond_its_teeth {
+    fn climb(&self, now: f64, least_gain: u64) -> Option<Climb> {
+        let (steps, last) = (&self.0, *self.0.last()?);
+        let middle = (steps[0].seconds + last.seconds) / 2.0;
+        let mut first = steps.partition_point(|step| step.seconds < middle).min(steps.len() - 1);
+        let (gain, seconds) = (last.level - steps[first].level, last.seconds - steps[first].seconds);
+        if steps.len() < 4 || gain < least_gain.max(SMALLEST_GAIN).max(last.level / 100) || seconds <= 0.0 {
             return None;
         }
-        let rate = gain as f64 / (last.seconds - steps[first].seconds);
+        let rate = gain as f64 / seconds;
         let stride = |index: usize| {
             (steps[index].seconds - steps[index - 1].seconds, (steps[index].level - steps[index - 1].level) as f64)
         };
@@ -78,19 +112,6 @@ impl Series {
         // A job that is short of memory stalls for seconds before it is killed.
         let stall = ((last.seconds - steps[first].seconds) * 2.0 / 3.0).min(5.0);
         (now - last.seconds <= patience.max(stall)).then(|| climb(&steps[first..], rate, now - last.seconds))
-    }
-
-    /// For an amount that swings by more than it gains, such as an array that is copied each time that it grows.
-    fn climb_under_noise(&self, now: f64) -> Option<Climb> {
-        let (start, span) = (self.steps[0].seconds, now - self.steps[0].seconds);
-        let floor_at = |share: f64| self.steps.partition_point(|step| step.seconds <= start + share * span).max(1) - 1;
-        let marks = [0.25, 0.5, 0.75, 0.875].map(floor_at);
-        let levels = marks.map(|index| self.steps[index].level);
-        let least = SMALLEST_GAIN.max(levels[3] / 32);
-        let rate = (levels[3] - levels[0]) as f64 / (0.625 * span);
-        let rises_throughout = levels.windows(2).all(|two| two[1] >= two[0] + least);
-        let has_swung = self.deepest_fall > 0 && span >= 1.0;
-        (has_swung && rises_throughout).then(|| climb(&self.steps[marks[0]..=marks[3]], rate, 0.0))
     }
 }
 
@@ -116,7 +137,7 @@ mod tests {
         let read = |tick: u64| {
             let now = tick as f64 / 4.0;
             series.push(now, (mib(now) * MIB as f64) as u64);
-            assert!(series.steps.len() <= MOST_STEPS);
+            assert!(series.floor.0.len().max(series.ceiling.0.len()) <= MOST_STEPS);
             series.climb(now)
         };
         (1..=4 * seconds).map(read).collect()

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::Pile;
 use super::series::Series;
+use crate::ledger::Time;
 use crate::report::{Climb, Source};
 use crate::stack::{Role, Stack};
 
@@ -18,6 +19,7 @@ const MOST_STACKS: usize = 3;
 const MOST_RECORDS: usize = 2048;
 /// To fill one block takes time too, and is no trend unless it goes on for this long.
 const SHORTEST_FILL_SECONDS: f64 = 2.0;
+const PARTS: u32 = 8;
 
 pub struct SiteNow {
     pub bytes: u64,
@@ -26,6 +28,8 @@ pub struct SiteNow {
     pub source: Option<Source>,
     /// An import, or a framework's loading of a model.
     pub is_loading: bool,
+    /// Of its samples.
+    pub latest: Option<Time>,
     pub climb: Option<Climb>,
     /// The largest few, and the latest. Largest first.
     pub piles: Vec<Pile>,
@@ -40,6 +44,8 @@ struct Key {
 
 struct Record {
     series: Series,
+    /// Bytes and blocks.
+    latest: (u64, u64),
     most_allocated: u64,
     times_grown: u32,
 }
@@ -78,8 +84,28 @@ impl Sites {
     fn site(&mut self, now: f64, key: Key, mut piles: Vec<Pile>) -> SiteNow {
         let sum = |figure: fn(&Pile) -> u64| piles.iter().map(figure).sum::<u64>();
         let (bytes, allocated, count) = (sum(|pile| pile.bytes), sum(|pile| pile.allocated_bytes), sum(|p| p.count));
-        let new = || Record { series: Series::new(self.last_reading, 0), most_allocated: 0, times_grown: 0 };
+        let new =
+            || Record { series: Series::new(self.last_reading, 0), latest: (0, 0), most_allocated: 0, times_grown: 0 };
         let record = self.records.entry(key).or_insert_with(new);
+        let born = || piles.iter().filter_map(|pile| pile.born);
+        let (first, latest) = (born().map(|it| it.0).min(), born().map(|it| it.1).max());
+        // A job can fill its memory between two readings. Its samples still show that it did so block by block.
+        let (bytes_before, count_before) = std::mem::replace(&mut record.latest, (bytes, count));
+        if let Some((from, to)) =
+            first.zip(latest).map(|(first, latest)| (first.seconds().max(self.last_reading), latest.seconds()))
+            && from < to
+            && count >= count_before + u64::from(PARTS)
+            && bytes > bytes_before + bytes_before / 4
+            && allocated > record.most_allocated
+        {
+            for share in (1..PARTS).map(|part| f64::from(part) / f64::from(PARTS)) {
+                record
+                    .series
+                    .push(from + (to - from) * share, bytes_before + ((bytes - bytes_before) as f64 * share) as u64);
+            }
+            record.series.push(to.min(now), bytes);
+            record.times_grown += PARTS;
+        }
         record.series.push(now, bytes);
         record.times_grown += u32::from(allocated > record.most_allocated);
         record.most_allocated = record.most_allocated.max(allocated);
@@ -87,12 +113,12 @@ impl Sites {
         let climb = record.series.climb(now).filter(is_trend);
 
         piles.sort_by_key(|pile| Reverse(pile.bytes));
-        let latest = piles.iter().map(|pile| pile.latest).max();
-        let newcomer = piles.iter().position(|pile| Some(pile.latest) == latest).filter(|&index| index >= MOST_STACKS);
+        let newcomer =
+            piles.iter().position(|pile| pile.born.map(|it| it.1) == latest).filter(|&index| index >= MOST_STACKS);
         let newcomer = newcomer.filter(|_| climb.is_some()).map(|index| piles.swap_remove(index));
         piles.truncate(MOST_STACKS);
         piles.extend(newcomer);
-        SiteNow { bytes, count, source: piles[0].source, is_loading: key.is_loading, climb, piles }
+        SiteNow { bytes, count, source: piles[0].source, is_loading: key.is_loading, latest, climb, piles }
     }
 }
 

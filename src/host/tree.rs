@@ -5,18 +5,29 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::pace::Pace;
 use super::procfs::{Sharing, Stat, Status, read};
 use crate::report::Member;
 
 const PAGE: u64 = 4096;
+/// To walk the page tables takes milliseconds for each GiB. It is done often while workers are new or are copying, and
+/// less and less often after that.
+const RATIOS: (u32, u32) = (20, 640);
 const MOST_ANCESTORS: usize = 64;
 
 /// What is remembered of a member from the time when it was first seen.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Known {
     started: u64,
     /// The anonymous memory that it got from its parent, and how much the parent had then.
     inherited: Option<(u64, u64)>,
+    /// As of the latest walk of its page tables: the part of its resident size that is others' share, and what it has copied.
+    walked: Option<(u64, u64)>,
+}
+
+pub struct Listing {
+    stats: FxHashMap<u32, Stat>,
+    statuses: FxHashMap<u32, Status>,
 }
 
 pub struct Tree {
@@ -27,6 +38,8 @@ pub struct Tree {
     members: FxHashMap<u32, Known>,
     /// The machine's other processes, which need not be read again.
     strangers: FxHashSet<u32>,
+    pace: Pace,
+    ratio: u32,
 }
 
 impl Tree {
@@ -41,44 +54,71 @@ impl Tree {
         };
         let line = ancestors.iter().copied().take_while(is_watched).chain([own]);
         let members =
-            line.filter_map(|pid| Some((pid, Known { started: stat(pid)?.started, inherited: None }))).collect();
-        Tree { proc, own, ancestors, members, strangers: FxHashSet::default() }
+            line.filter_map(|pid| Some((pid, Known { started: stat(pid)?.started, ..Known::default() }))).collect();
+        Tree { proc, own, ancestors, members, strangers: FxHashSet::default(), pace: Pace::default(), ratio: RATIOS.0 }
+    }
+
+    pub fn list(&mut self) -> Listing {
+        let (count, stats) = (self.members.len(), self.find_members());
+        let status = |pid: &u32| Status::parse(&read(self.proc.join(format!("{pid}/status")))?);
+        let statuses: FxHashMap<u32, Status> = stats.keys().filter_map(|pid| Some((*pid, status(pid)?))).collect();
+        if count != self.members.len() || statuses.keys().any(|pid| self.members[pid].walked.is_none()) {
+            self.ratio = RATIOS.0;
+        }
+        Listing { stats, statuses }
     }
 
     /// Largest first. A page that several have is divided among them, so the sum counts it once.
-    pub fn survey(&mut self) -> Vec<Member> {
-        let stats = self.find_members();
-        let status = |pid: &u32| Status::parse(&read(self.proc.join(format!("{pid}/status")))?);
-        let statuses: FxHashMap<u32, Status> = stats.keys().filter_map(|pid| Some((*pid, status(pid)?))).collect();
-        let parents: FxHashSet<u32> = stats.values().filter(|stat| stat.is_forked).map(|stat| stat.parent).collect();
-        let mut members = Vec::new();
-        for (&pid, status) in &statuses {
-            let (stat, Some(known)) = (stats[&pid], self.members.get_mut(&pid)) else { continue };
-            let shares = stats.len() > 1 && (stat.is_forked || parents.contains(&pid) || status.shared > 0);
-            let sharing = shares.then(|| Sharing::read(&self.proc.join(pid.to_string()))).flatten();
-            let parent = statuses.get(&stat.parent).filter(|_| stat.is_forked).map(|parent| parent.anonymous);
-            known.inherited = parent.map(|now| known.inherited.unwrap_or((now.min(status.anonymous), now)));
-            let (inherited, parent_then) = known.inherited.unwrap_or_default();
-            // To copy a page leaves the resident size as it is, and takes a fault. One that the parent frees is not copied.
-            let copied = sharing.map_or(0, |sharing| {
-                let unshared = inherited.min(status.anonymous).saturating_sub(sharing.shared_dirty);
-                let freed = parent_then.saturating_sub(parent.unwrap_or(0));
-                unshared.saturating_sub(freed).min(stat.minor_faults.saturating_mul(PAGE))
-            });
-            let command = read(self.proc.join(format!("{pid}/comm"))).unwrap_or_default();
-            members.push(Member {
-                pid,
-                parent: stat.parent,
-                name: command.trim_end().into(),
-                is_forked: parent.is_some(),
-                bytes: sharing.map_or(status.resident(), |sharing| sharing.proportional.min(status.resident())),
-                resident_bytes: status.resident(),
-                inherited_bytes: inherited.min(status.anonymous),
-                copied_bytes: copied,
-            });
+    /// The flag says whether the figures on sharing are new.
+    pub fn survey(&mut self, Listing { stats, statuses }: Listing) -> (Vec<Member>, bool) {
+        let parent_of = |pid: &u32| statuses.get(&stats[pid].parent).filter(|_| stats[pid].is_forked);
+        for (pid, known) in &mut self.members {
+            let sizes = parent_of(pid).zip(statuses.get(pid)).map(|(parent, own)| (parent.anonymous, own.anonymous));
+            known.inherited = sizes.map(|(parent, own)| known.inherited.unwrap_or((parent.min(own), parent)));
         }
+        let mut pace = std::mem::take(&mut self.pace);
+        let is_new = pace.run(self.ratio, || self.walk(&stats, &statuses)).is_some();
+        self.pace = pace;
+
+        let member = |(pid, status): (&u32, &Status)| {
+            let Known { inherited, walked, .. } = self.members[pid];
+            let inherited_bytes = inherited.map_or(0, |(bytes, _)| bytes.min(status.anonymous));
+            // Until it is walked, a new worker is taken to share all that it got.
+            let (others_share, copied_bytes) = walked.unwrap_or((inherited_bytes, 0));
+            Member {
+                pid: *pid,
+                parent: stats[pid].parent,
+                name: stats[pid].name.clone(),
+                is_forked: inherited.is_some(),
+                bytes: status.resident().saturating_sub(others_share),
+                resident_bytes: status.resident(),
+                inherited_bytes,
+                copied_bytes,
+            }
+        };
+        let mut members: Vec<Member> = statuses.iter().map(member).collect();
         members.sort_by_key(|member| (std::cmp::Reverse(member.bytes), member.pid != self.own, member.pid));
-        members
+        (members, is_new)
+    }
+
+    fn walk(&mut self, stats: &FxHashMap<u32, Stat>, statuses: &FxHashMap<u32, Status>) {
+        let parents: FxHashSet<u32> = stats.values().filter(|stat| stat.is_forked).map(|stat| stat.parent).collect();
+        let mut has_moved = false;
+        for (pid, known) in &mut self.members {
+            let Some((stat, status)) = stats.get(pid).zip(statuses.get(pid)) else { continue };
+            let shares = stats.len() > 1 && (stat.is_forked || parents.contains(pid) || status.shared > 0);
+            let sharing = shares.then(|| Sharing::read(&self.proc.join(pid.to_string()), status.shared)).flatten();
+            let (inherited, parent_then) = known.inherited.unwrap_or_default();
+            let parent_now = statuses.get(&stat.parent).map_or(0, |parent| parent.anonymous);
+            let walked = sharing.map_or((0, 0), |sharing| {
+                // To copy a page leaves the resident size as it is, and takes a fault. What the parent frees is no copy.
+                let unshared = inherited.min(status.anonymous).saturating_sub(sharing.shared_dirty);
+                let copied = unshared.saturating_sub(parent_then.saturating_sub(parent_now));
+                (sharing.others_share, copied.min(stat.minor_faults.saturating_mul(PAGE)))
+            });
+            has_moved |= known.walked.replace(walked).is_none_or(|(_, copied)| walked.1 > copied + inherited / 500);
+        }
+        self.ratio = if has_moved { RATIOS.0 } else { (2 * self.ratio).min(RATIOS.1) };
     }
 
     /// One that has lost its parent stays a member.
@@ -97,7 +137,7 @@ impl Tree {
             if new.is_empty() {
                 break;
             }
-            self.members.extend(new.into_iter().map(|(pid, started)| (pid, Known { started, inherited: None })));
+            self.members.extend(new.into_iter().map(|(pid, started)| (pid, Known { started, ..Known::default() })));
         }
         self.strangers.extend(stats.extract_if(|pid, _| !self.members.contains_key(pid)).map(|(pid, _)| pid));
         stats

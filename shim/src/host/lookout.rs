@@ -93,6 +93,10 @@ impl Lookout {
         let (status, now) = (Status::own()?, now());
         let (piles, width, [live, taken, objects]) = sampler.with_heap(|heap| {
             shares.into_iter().for_each(|(probe, share)| heap.probed(probe, share, now));
+            // A block may have been copied and freed meanwhile, and a dip would hide the trend of its line.
+            for probe in heap.newest_probes(now) {
+                heap.probed(probe, probes::resident_share(probe.address, probe.bytes), now);
+            }
             (heap.piles(), heap.width(), [heap.live, heap.taken, heap.objects])
         })?;
         sampler.watcher.set_mark(live + objects::arenas(), (status.resident() / 25).max(2 * MIB));
@@ -111,7 +115,9 @@ impl Lookout {
         let free = || (is_watcher && allocators::name().is_none()).then(probes::free_in_glibc).flatten();
         self.monitor.observe(reading, watch::outline, free);
         self.work = Work { cpu_seconds: probes::usage().cpu_seconds, allocated_bytes: taken };
-        self.is_large |= growth::beyond_inherited(status.resident()) >= growth::BEFORE_WATCHING;
+        // A worker may have put memory of its own in the place of its parent's.
+        let own = growth::beyond_inherited(status.resident()).max(self.monitor.host.estimated_bytes);
+        self.is_large |= own >= growth::BEFORE_WATCHING;
         if is_watcher {
             let unexplained = self.monitor.host.unexplained_bytes.max(0) as u64;
             objects::wrap_mimalloc_if_growing(growth::beyond_inherited(unexplained), objects);

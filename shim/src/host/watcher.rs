@@ -90,7 +90,7 @@ extern "C" fn keep_watch(sampler: *mut c_void) -> *mut c_void {
     watch::protect(leave_the_descriptors);
     unnoticed::relay_through(relay);
     // A short job that is watched only for its use of CUDA then never touches the disk.
-    let (mut pause, mut looked_at_threads) = (SLOWEST_TICK, Instant::now());
+    let (mut pause, mut looked_at_threads, started) = (SLOWEST_TICK, Instant::now(), Instant::now());
     if sampler.cuda.get().is_none() {
         watcher.bell.ring();
     }
@@ -111,11 +111,9 @@ extern "C" fn keep_watch(sampler: *mut c_void) -> *mut c_void {
             watcher.phase.store(ENDING, SeqCst);
             break;
         }
-        pause = if is_hurried == Some(true) {
-            (began.elapsed() * 10).clamp(5 * FASTEST_TICK, SLOWEST_TICK)
-        } else {
-            SLOWEST_TICK
-        };
+        // A trend takes a number of readings, however young the process is.
+        let wanted = if is_hurried == Some(true) { began.elapsed() * 10 } else { started.elapsed() / 32 };
+        pause = wanted.clamp(5 * FASTEST_TICK, SLOWEST_TICK);
         if watcher.is_running() {
             std::thread::sleep((began.elapsed() * 2).clamp(FASTEST_TICK, 10 * FASTEST_TICK));
         }

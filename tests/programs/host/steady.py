@@ -1,0 +1,129 @@
+"""Jobs that hold much host memory, and do not leak."""
+
+import multiprocessing
+import os
+import resource
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+MIB = 1 << 20
+
+
+def work(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        b"x" * (4 * MIB)
+        time.sleep(0.002)
+
+
+def wait_for_own_state():
+    """Takes enough memory to be watched."""
+    globals()["ballast"] = b"x" * (64 * MIB)
+    while not any(Path(os.environ.get("WHYOOM_DIR", "whyoom-reports")).glob(f"*-{os.getpid()}-*.state")):
+        time.sleep(0.01)
+
+
+def loads_then_works(seconds):
+    shards = []
+    for _ in range(150):
+        shards.append(b"x" * (2 * MIB))  # loads
+        time.sleep(float(seconds) / 150)
+    work(1.5 + float(seconds))
+
+
+def holds():
+    data = b"x" * (300 * MIB)  # holds
+    work(1.5)
+    print("ready", flush=True)
+    work(120)
+    del data
+
+
+def fills_and_empties():
+    for _ in range(8):
+        epoch = [b"x" * (2 * MIB) for _ in range(100) if not time.sleep(0.004)]
+        del epoch
+
+
+def asks_for(mib):
+    try:
+        bytearray(int(mib) * MIB)  # asks
+    except MemoryError:
+        print("refused")
+
+
+def runs_into_its_ulimit():
+    size = int(Path("/proc/self/statm").read_text().split()[0]) * 4096 + 400 * MIB
+    resource.setrlimit(resource.RLIMIT_AS, (size, size))
+    kept = []
+    try:
+        while True:
+            kept.append([str(n) for n in range(1000)])  # ulimit
+    except MemoryError:
+        del kept
+        print("refused")
+
+
+def ends(how):
+    wait_for_own_state()
+    {
+        "return": lambda: None,
+        "error": lambda: sys.exit(3),
+        "_exit": lambda: os._exit(0),
+        "exec": lambda: os.execve("/bin/true", ["true"], {}),
+        "interrupt": lambda: signal.raise_signal(signal.SIGINT),
+    }[how]()
+
+
+def ends_its_workers():
+    wait_for_own_state()
+    context = multiprocessing.get_context("fork")
+    with context.Pool(1) as pool:
+        pool.apply(wait_for_own_state)
+    started = context.Event()
+    terminated = context.Process(target=lambda: (wait_for_own_state(), started.set(), time.sleep(60)))
+    terminated.start()
+    started.wait()
+    terminated.terminate()
+    terminated.join()
+    joined = context.Process(target=wait_for_own_state)
+    joined.start()
+    joined.join()
+    with subprocess.Popen([sys.executable, __file__, "waits"], stdout=subprocess.PIPE) as helper:
+        helper.stdout.readline()
+        helper.kill()
+
+
+def waits():
+    wait_for_own_state()
+    print("ready", flush=True)
+    time.sleep(120)
+
+
+def forks():
+    """Python warns here if the process has a second thread, and the handler runs before it counts them."""
+    os.register_at_fork(after_in_parent=lambda: [time.sleep(0.001) for _ in range(5)])
+    wait_for_own_state()
+    for _ in range(20):
+        os.fork() or os._exit(0)
+    print("ready", flush=True)
+    time.sleep(120)
+
+
+def traces():
+    import tracemalloc
+
+    kept = [str(n) for n in range(300_000)]
+    tracemalloc.start()
+    traced = [str(n) for n in range(100_000)]
+    print(tracemalloc.get_traced_memory()[0] // MIB, len(kept + traced))
+    tracemalloc.stop()
+    del kept, traced
+    work(1.2)
+    print(len([str(n) for n in range(600_000)]))
+
+
+globals()[sys.argv[1]](*sys.argv[2:])

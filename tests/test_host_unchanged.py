@@ -1,0 +1,69 @@
+"""Watching host RAM does the job no harm, and takes little room."""
+
+import os
+import time
+from pathlib import Path
+
+import pytest
+from dev.packages import HOST_ALLOCATORS, host_allocator, python
+from harness import MIB
+from jobs import STEADY, resident, started
+
+THREADS = "import os; print(len(os.listdir('/proc/self/task')), os.listdir())"
+
+
+@pytest.mark.parametrize("command", [["sh", "-c", "ls /proc/$$/task . | wc -l"], ["python3", "-c", THREADS]], ids=str)
+def test_a_small_process_gets_no_thread_and_no_file(run, command):
+    assert run.unchanged(*command).is_silent()
+
+
+def test_nor_does_a_large_one_with_the_setting_off(run):
+    script = f"import time; data = b'x' * 200_000_000; time.sleep(0.5); {THREADS}"
+    assert run.unchanged(python("3.12"), "-c", script, WHYOOM_HOST="off").stdout == "1 []\n"
+    assert run(python("3.12"), "-c", script).stdout == "3 ['whyoom-reports']\n"
+
+
+@pytest.mark.parametrize("scenario", ["descriptors", "fork_among_threads", "odd_calls", "pthread_exit"])
+def test_the_job_behaves_as_it_does_unwatched(each_build, heap, scenario):
+    assert each_build.unchanged(heap, scenario).is_silent()
+
+
+@pytest.mark.parametrize("scenario", ["fork_among_threads", "odd_calls", "too_much_for_new"])
+@pytest.mark.parametrize("name", HOST_ALLOCATORS)
+def test_and_so_it_does_with_another_allocator(run, heap, name, scenario):
+    allocator = host_allocator(name) or pytest.skip(f"{name} is not installed")
+    bare, watched = run(heap, scenario, LD_PRELOAD=allocator), run(heap, scenario, LD_PRELOAD=f"{allocator}:{run.shim}")
+    assert (watched.status, watched.stdout) == (0, bare.stdout)
+
+
+@pytest.mark.parametrize("version", ["3.12", "3.13", "3.14t"])
+def test_python_does_not_warn_of_a_fork_with_threads_and_is_watched_after_it(run, version):
+    with started(run, python(version), "-Walways", STEADY, "forks") as job:
+        job.ready()
+        [state], forked = run.folder.glob("whyoom-reports/*.state"), time.time()
+        job.until(lambda: state.stat().st_mtime > forked)
+    assert job.stderr == ""
+
+
+@pytest.mark.parametrize("options", [[], ["-Xdev"], ["-Xtracemalloc"]], ids=str)
+def test_pythons_own_tools_work_beside_the_wrapped_allocator(run, options):
+    assert run.unchanged(python("3.12"), *options, STEADY, "traces").is_silent()
+
+
+@pytest.mark.parametrize("place", ["sample", "watcher"])
+def test_a_panic_prints_one_line_and_leaves_nothing(run, heap, place):
+    result = run.unchanged(heap, "odd_calls", WHYOOM_FAULT=place)
+    [line] = result.stderr.splitlines()
+    assert "no longer watched" in line and not result.files()
+
+
+def test_a_folder_that_cannot_be_written_costs_a_healthy_job_nothing(run, heap):
+    assert run.unchanged(heap, "odd_calls", WHYOOM_DIR="/proc/nowhere").is_silent()
+
+
+def test_memory_and_disk_stay_small_with_a_stack_for_every_block(run, heap):
+    with started(run, heap, "many_stacks", LD_PRELOAD="") as job:
+        bare = resident(job.ready().process.pid)
+    with started(run, heap, "many_stacks") as job:
+        assert resident(job.ready().process.pid) < bare + 32 * MIB
+        assert 0 < sum(map(os.path.getsize, Path(run.folder).glob("whyoom-reports/*"))) < 16 * MIB
