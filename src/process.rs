@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::host::procfs;
 use crate::report::Process;
+use crate::secrets;
 
 /// torchrun, Open MPI, MPICH, PMIx, SLURM. SLURM comes last: one of its tasks may start several ranks.
 const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
@@ -73,7 +74,7 @@ pub fn command_of(pid: u32) -> Option<String> {
 
 fn arguments(pid: &str) -> Option<Vec<String>> {
     let text = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    Some(String::from_utf8_lossy(&text).trim_end_matches('\0').split('\0').map(String::from).collect())
+    Some(secrets::masked(String::from_utf8_lossy(&text).trim_end_matches('\0').split('\0').map(String::from).collect()))
 }
 
 pub fn has_host_pids() -> bool {

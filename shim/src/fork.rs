@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::unnoticed::Errno;
-use crate::{host, reporting, signal, watch};
+use crate::{host, reporting, signal, stderr, watch};
 
 /// A thread in the loader may be waiting for the one that forks, which then must not wait for ever.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -115,6 +115,7 @@ extern "C" fn in_child() {
     watch::abandon();
     reporting::abandon();
     signal::abandon();
+    stderr::in_child();
     host::in_child();
 }
 

@@ -21,6 +21,7 @@ mod reserve;
 mod settings;
 mod signal;
 mod stacks;
+mod stderr;
 mod unnoticed;
 mod watch;
 
@@ -29,6 +30,7 @@ mod watch;
 extern "C" fn on_load() {
     watch::protect(|| {
         watch::set_panic_hook();
+        stderr::on_load();
         // The settings are read first, which starts the allocator: its handlers of a fork must be the innermost.
         signal::install();
         fork::register();

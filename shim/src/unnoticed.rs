@@ -154,6 +154,8 @@ pub fn relay_through(relay: fn(&str)) {
 pub fn say(text: &str) {
     if let Some(relay) = RELAY.get() {
         return relay(text);
+    } else if text.is_empty() || !crate::stderr::is_the_jobs() {
+        return;
     }
     let _safe = SafeIo::begin();
     let mut rest = text.as_bytes();

@@ -38,7 +38,7 @@ impl Aftermath {
         let oom_kills = self.cgroup.as_ref().and_then(Cgroup::oom_kills);
         let has_killed_since = |before: Option<u64>| before.zip(oom_kills).is_some_and(|(before, now)| now > before);
         let was_told_to_stop = status.signal().is_some_and(|signal| REQUESTS_TO_STOP.contains(&signal));
-        let mut folder = Folder::new(config.dir.clone());
+        let mut folder = Folder::new(Path::new(""), &config.dir);
         let mut reports = Vec::new();
         for (path, found) in self.dead_states(&config.dir) {
             let signal = status.signal().filter(|_| found.state.sketch.report.process.pid == command);
@@ -99,7 +99,7 @@ fn remove(state: &Path) {
 fn with_no_state(config: &Config, by_oom_killer: bool) -> String {
     let what =
         if by_oom_killer { "the kernel's OOM killer ended the job" } else { "the job ended abruptly, by SIGKILL" };
-    let mut folder = Folder::new(config.dir.clone());
+    let mut folder = Folder::new(Path::new(""), &config.dir);
     let trial = config.dir.join(format!("trial-{}", std::process::id()));
     let why = match config.host.then(|| folder.put(&trial, b"\n")) {
         None => "WHYOOM_HOST is off".into(),

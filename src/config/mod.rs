@@ -25,6 +25,9 @@ pub enum Fault {
     Holder,
     Sample,
     Watcher,
+    /// Only in a debug build: a panic with the Nth lock held, and no memory from the Nth allocation on.
+    Lock(u64),
+    Memory(u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -142,13 +145,15 @@ fn stderr(text: &str) -> Result<Stderr, Expected> {
 }
 
 fn fault(text: &str) -> Result<Fault, Expected> {
-    match text {
-        "ledger" => Ok(Fault::Ledger),
-        "report" => Ok(Fault::Report),
-        "holder" => Ok(Fault::Holder),
-        "sample" => Ok(Fault::Sample),
-        "watcher" => Ok(Fault::Watcher),
-        _ => Err("ledger, report, holder, sample or watcher"),
+    match text.split_once(':').map_or((text, None), |(kind, count)| (kind, count.parse().ok())) {
+        ("ledger", None) => Ok(Fault::Ledger),
+        ("report", None) => Ok(Fault::Report),
+        ("holder", None) => Ok(Fault::Holder),
+        ("sample", None) => Ok(Fault::Sample),
+        ("watcher", None) => Ok(Fault::Watcher),
+        ("lock", Some(count)) => Ok(Fault::Lock(count)),
+        ("memory", Some(count)) => Ok(Fault::Memory(count)),
+        _ => Err("ledger, report, holder, sample, watcher, lock:N or memory:N"),
     }
 }
 

@@ -10,6 +10,8 @@ use crate::report::{Report, Trigger};
 
 pub struct Folder {
     path: PathBuf,
+    /// The job may delete the folder that it started in, which must then not be made again.
+    start: Option<PathBuf>,
     last_number: u32,
     made_it: bool,
 }
@@ -23,8 +25,10 @@ pub struct Files {
 }
 
 impl Folder {
-    pub fn new(path: PathBuf) -> Self {
-        Folder { path, last_number: 0, made_it: false }
+    pub fn new(start_folder: &Path, setting: &Path) -> Self {
+        let path: PathBuf = start_folder.join(setting).components().collect();
+        let start = (start_folder.is_absolute() && path.starts_with(start_folder)).then(|| start_folder.into());
+        Folder { path, start, last_number: 0, made_it: false }
     }
 
     pub fn path(&self) -> &Path {
@@ -57,13 +61,18 @@ impl Folder {
     pub fn write(&mut self, files: &Files, report: &Report, log: &str) -> io::Result<()> {
         let mut json = serde_json::to_vec(report)?;
         json.push(b'\n');
-        self.put(&files.log, log.as_bytes())?;
-        write_whole(&files.json, &json)
+        let written = self.put(&files.log, log.as_bytes()).and_then(|()| write_whole(&files.json, &json));
+        written.inspect_err(|_| self.remove_if_empty())
     }
 
     /// Tried first and not looked for: another process may remove the folder at any time, with its last file.
     pub fn put(&mut self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        let is_anothers = |owner| ![0, rustix::process::geteuid().as_raw()].contains(&owner);
+        if self.path.symlink_metadata().is_ok_and(|about| about.is_symlink() && is_anothers(about.uid())) {
+            return Err(io::Error::other("it is another user's symbolic link"));
+        }
         let mut again = || {
+            self.start.as_deref().map(fs::metadata).transpose()?;
             self.made_it |= !self.path.is_dir();
             DirBuilder::new().recursive(true).mode(MADE_BY_WHYOOM).create(&self.path)?;
             write_whole(file, bytes)

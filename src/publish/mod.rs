@@ -69,7 +69,7 @@ pub struct Publisher {
 impl Publisher {
     pub fn new(config: &Config, start_folder: &Path) -> Self {
         Publisher {
-            folder: Folder::new(start_folder.join(&config.dir)),
+            folder: Folder::new(start_folder, &config.dir),
             voice: Voice::new(config),
             most: config.max_reports,
             entries: Vec::new(),

@@ -77,7 +77,7 @@ impl Lookout {
             sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
             identity: Identity::own(monitor.tree.ancestors.clone()),
             freshness: Freshness::default(),
-            folder: Folder::new(SETTINGS.folder.clone()),
+            folder: Folder::new(&SETTINGS.start_folder, &SETTINGS.config.dir),
             work: Work::default(),
             is_large: false,
             monitor,

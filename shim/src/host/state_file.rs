@@ -107,7 +107,7 @@ pub fn write(folder: &mut Folder, state: &State) {
 /// Returns whether the file is there.
 pub fn touch() -> bool {
     // SAFETY: it is a C string, and null asks for the present time.
-    let touch = |place: Place| unsafe { libc::utimensat(libc::AT_FDCWD, place.text().as_ptr(), ptr::null(), 0) } == 0;
+    let touch = |place: Place| unsafe { libc::utimensat(libc::AT_FDCWD, place.text().as_ptr(), ptr::null(), libc::AT_SYMLINK_NOFOLLOW) } == 0;
     EXISTS.load(SeqCst) && Place::of(std::process::id()).is_some_and(touch)
 }
 
