@@ -61,6 +61,7 @@ pub fn all() -> impl Iterator<Item = &'static Hook> {
 }
 
 impl Hook {
+    #[inline]
     pub fn target(&self, slot: usize) -> usize {
         self.state.targets[slot].load(Acquire)
     }
@@ -112,7 +113,12 @@ macro_rules! hook {
             kind: $kind,
             state: &STATE,
         };
-        export!($name, $crate::loader::bind, HOOK);
+        export!($name, choose, HOOK);
+
+        /// With the row as a constant, only its own kind's code is left, and an observer is called directly.
+        extern "C" fn choose(_: &$crate::hook::Hook, entry: &$crate::arch::Entry) -> usize {
+            $crate::loader::bind(&HOOK, entry)
+        }
     };
 }
 

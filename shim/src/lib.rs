@@ -8,6 +8,8 @@ compile_error!("the shim needs Linux with glibc on x86-64");
 mod arch;
 #[macro_use]
 mod hook;
+#[macro_use]
+mod per_thread;
 
 mod cpython;
 mod cuda;

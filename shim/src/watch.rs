@@ -1,6 +1,5 @@
 //! The shim's state in a process that uses CUDA, and the only way in to it.
 
-use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -45,13 +44,14 @@ static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 /// CUDA and NVML must not be called in the child of a process that has used them.
 static IS_FORKED_FROM_CUDA: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
+per_thread! {
     /// The shim's own code is running, so any hook that is reached was reached by it.
-    static IS_BUSY: Cell<bool> = const { Cell::new(false) };
-    static THREAD_ID: Cell<u32> = const { Cell::new(0) };
+    static IS_BUSY: bool = false;
+    static THREAD_ID: u32 = 0;
 }
 
 /// Runs the shim's own code so that `errno` stays, hooks are not re-entered, and a panic only ends the watching.
+#[inline]
 pub fn protect<T>(work: impl FnOnce() -> T) -> Option<T> {
     if IS_STOPPED.load(Relaxed) || IS_BUSY.replace(true) {
         return None;
@@ -63,11 +63,13 @@ pub fn protect<T>(work: impl FnOnce() -> T) -> Option<T> {
 }
 
 /// For a sign that the process uses CUDA: it starts the watching if need be.
+#[inline]
 pub fn observe<T>(work: impl FnOnce(&'static Watch) -> T) -> Option<T> {
     protect(|| work(current().unwrap_or_else(start)))
 }
 
 /// For what also happens in a process that does not use CUDA.
+#[inline]
 pub fn observe_if_started<T>(work: impl FnOnce(&'static Watch) -> T) -> Option<T> {
     current().and_then(|watch| protect(|| work(watch)))
 }
@@ -119,6 +121,7 @@ pub fn thread_id() -> u32 {
     THREAD_ID.get()
 }
 
+#[inline]
 pub fn origin(stack: Arc<Stack>) -> Origin {
     Origin { stack, time: now(), thread: thread_id(), call: 0, track: None }
 }
@@ -147,20 +150,28 @@ impl Watch {
         self.driver.get()
     }
 
+    #[inline(always)]
     pub fn record(&self, event: Event) {
         self.apply(lock(&self.ledger), event);
     }
 
     /// For an event that may be the first on its device.
+    #[inline(always)]
     pub fn record_on(&self, device: Device, event: Event) {
         let mut ledger = lock(&self.ledger);
         if !ledger.knows(device) {
             drop(ledger);
-            let thresholds = thresholds(self.total_memory(device));
-            ledger = lock(&self.ledger);
-            ledger.open(device, thresholds);
+            ledger = self.open(device);
         }
         self.apply(ledger, event);
+    }
+
+    #[cold]
+    fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
+        let thresholds = thresholds(self.total_memory(device));
+        let mut ledger = lock(&self.ledger);
+        ledger.open(device, thresholds);
+        ledger
     }
 
     pub fn limit(&self, Place { pool, memory }: Place, limit: u64) {
@@ -179,9 +190,17 @@ impl Watch {
         self.driver()?.total_memory(device)
     }
 
+    #[inline(always)]
     fn apply(&self, mut ledger: MutexGuard<Ledger>, event: Event) {
         fail_if_told(Fault::Ledger);
         ledger.apply(event);
+        if ledger.has_alarm() {
+            self.answer_alarms(ledger);
+        }
+    }
+
+    #[cold]
+    fn answer_alarms(&self, mut ledger: MutexGuard<Ledger>) {
         let mut alarm = ledger.next_alarm();
         drop(ledger);
         while let Some((device, reason)) = alarm {

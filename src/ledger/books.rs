@@ -1,9 +1,9 @@
 //! One device's running totals, and the triggers that watch them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
-
+use super::address_map::AddressMap;
+use super::few::Few;
 use super::tracks::Tracks;
 use super::{Chunk, DriverPool, Origin, PoolKind};
 
@@ -55,12 +55,12 @@ pub struct Pool {
     pub stats: Stats,
     pub limit: Option<u64>,
     /// By address. Empty for `Unpooled`, whose chunks are the regions themselves.
-    pub chunks: FxHashMap<u64, Chunk>,
+    pub chunks: AddressMap<Chunk>,
 }
 
 #[derive(Default)]
 pub struct DeviceBooks {
-    pub pools: BTreeMap<PoolKind, Pool>,
+    pub pools: Few<PoolKind, Pool>,
     pub driver_pools: BTreeSet<DriverPool>,
     pub total: Option<u64>,
     pub in_use: u64,
@@ -90,8 +90,9 @@ impl DeviceBooks {
         }
     }
 
+    #[inline]
     pub fn pool(&mut self, kind: PoolKind) -> &mut Pool {
-        self.pools.entry(kind).or_default()
+        self.pools.get_or_add(kind, Pool::default)
     }
 
     pub fn recent_peak(&self) -> u64 {
@@ -99,6 +100,7 @@ impl DeviceBooks {
     }
 
     /// Puts the allocation on its track.
+    #[inline]
     pub fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &mut Origin, spot: u64) {
         self.pool(kind).stats.count(bytes);
         self.in_use += bytes;
@@ -140,6 +142,7 @@ impl DeviceBooks {
         }
     }
 
+    #[inline]
     pub fn refund(&mut self, kind: PoolKind, bytes: u64, origin: &Origin) {
         self.pool(kind).stats.in_use -= bytes;
         self.in_use -= bytes;
@@ -149,23 +152,21 @@ impl DeviceBooks {
     }
 
     pub fn take_chunk(&mut self, kind: PoolKind, address: u64, mut chunk: Chunk, spot: u64) {
-        self.return_chunk(kind, address, |_| true);
+        self.return_chunk(kind, address);
         self.charge(kind, chunk.bytes, &mut chunk.origin, spot);
-        self.pool(kind).chunks.insert(address, chunk);
+        self.pool(kind).chunks.add(address, chunk);
     }
 
-    pub fn return_chunk(&mut self, kind: PoolKind, address: u64, is_meant: impl Fn(&Chunk) -> bool) {
-        let Some(pool) = self.pools.get_mut(&kind) else { return };
-        if pool.chunks.get(&address).is_some_and(is_meant)
-            && let Some(chunk) = pool.chunks.remove(&address)
-        {
+    #[inline]
+    pub fn return_chunk(&mut self, kind: PoolKind, address: u64) {
+        if let Some(chunk) = self.pools.get_mut(kind).and_then(|pool| pool.chunks.remove(address)) {
             self.refund(kind, chunk.bytes, &chunk.origin);
         }
     }
 
     /// The chunk at this address, which a graph node has saved.
     pub fn note_saved(&mut self, address: u64) -> Option<&Chunk> {
-        let chunk = self.pools.values_mut().find_map(|pool| pool.chunks.get_mut(&address))?;
+        let chunk = self.pools.values_mut().find_map(|pool| pool.chunks.get_mut(address))?;
         let pass = (self.tracks.clock.backward_calls as u32).wrapping_add(1);
         if let Some(track) = chunk.origin.track.filter(|_| chunk.is_weight && chunk.last_pass != pass) {
             chunk.last_pass = pass;

@@ -1,7 +1,10 @@
 //! The live regions and chunks. The shim keeps one `Ledger` behind one lock.
 
+mod address_map;
 mod books;
+mod claimed;
 mod event;
+mod few;
 mod graph;
 mod off_device;
 mod outline;
@@ -12,14 +15,17 @@ mod tracks;
 mod vmm;
 
 use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::chunk_map::Span;
 use crate::stack::Role;
-use books::DeviceBooks;
 pub use books::{Alarm, Due, Stats, Thresholds};
+use books::{DeviceBooks, Pool};
+use claimed::Claimed;
 pub use event::*;
+use few::Few;
 use graph::Graph;
 pub use graph::Pinned;
 use off_device::OffDevice;
@@ -31,7 +37,8 @@ use vmm::Vmm;
 #[derive(Default)]
 pub struct Ledger {
     regions: BTreeMap<Key, Region>,
-    devices: BTreeMap<Device, DeviceBooks>,
+    claimed: Claimed,
+    devices: Few<Device, DeviceBooks>,
     off_device: OffDevice,
     vmm: Vmm,
     graph: Graph,
@@ -44,12 +51,12 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn knows(&self, device: Device) -> bool {
-        self.devices.contains_key(&device)
+        self.devices.get(device).is_some()
     }
 
     /// It has no effect once the device is known.
     pub fn open(&mut self, device: Device, thresholds: Thresholds) {
-        self.devices.entry(device).or_insert_with(|| DeviceBooks::new(thresholds));
+        self.devices.get_or_add(device, || DeviceBooks::new(thresholds));
     }
 
     /// Gives the thresholds for a pool with a limit, before its first chunk.
@@ -59,7 +66,7 @@ impl Ledger {
 
     pub fn in_use(&self, memory: Memory, kind: PoolKind) -> u64 {
         let pool = match memory {
-            Memory::Device(device) => self.devices.get(&device).and_then(|books| books.pools.get(&kind)),
+            Memory::Device(device) => self.devices.get(device).and_then(|books| books.pools.get(kind)),
             _ => self.off_device.0.get(&(memory, kind)),
         };
         pool.map_or(0, |pool| pool.stats.in_use)
@@ -70,11 +77,18 @@ impl Ledger {
         self.books(device).looked(reported);
     }
 
-    /// Takes the next alarm that an event has raised.
-    pub fn next_alarm(&mut self) -> Option<(Device, Alarm)> {
-        self.devices.iter_mut().find_map(|(&device, books)| Some((device, books.alarms.pop()?)))
+    #[inline]
+    pub fn has_alarm(&self) -> bool {
+        self.devices.iter().any(|(_, books)| !books.alarms.is_empty())
     }
 
+    /// Takes the next alarm that an event has raised.
+    pub fn next_alarm(&mut self) -> Option<(Device, Alarm)> {
+        self.devices.iter_mut().find_map(|(device, books)| Some((device, books.alarms.pop()?)))
+    }
+
+    /// Inlined, so that a hook keeps only the arm for its own event and never builds one.
+    #[inline(always)]
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::RegionTaken { key, region } => self.take_region(key, region),
@@ -82,13 +96,14 @@ impl Ledger {
             Event::ChunkTaken { pool, device, address, chunk, spot } => {
                 match pool.is_async() {
                     true => self.free(Key::Address(address), chunk.origin.time),
+                    false if self.claimed.has(pool, address) => {}
                     false => self.claim(pool, address),
                 }
                 self.books(device).take_chunk(pool, address, chunk, spot);
             }
             Event::ChunkReturned { pool, device, address } => {
-                if let Some(books) = self.devices.get_mut(&device) {
-                    books.return_chunk(pool, address, |_| true);
+                if let Some(books) = self.devices.get_mut(device) {
+                    books.return_chunk(pool, address);
                 }
             }
             Event::ChunkShaped { address, shape } => {
@@ -155,12 +170,12 @@ impl Ledger {
     }
 
     fn books(&mut self, device: Device) -> &mut DeviceBooks {
-        self.devices.entry(device).or_default()
+        self.devices.get_or_add(device, DeviceBooks::default)
     }
 
     fn chunk_at(&mut self, address: u64) -> Option<&mut Chunk> {
         let mut pools = self.devices.values_mut().flat_map(|books| books.pools.values_mut());
-        pools.find_map(|pool| pool.chunks.get_mut(&address))
+        pools.find_map(|pool| pool.chunks.get_mut(address))
     }
 
     fn in_vmm<Ended: IntoIterator<Item = Key>>(&mut self, change: impl FnOnce(&mut Vmm) -> Ended) {
@@ -184,6 +199,7 @@ impl Ledger {
             }
         }
         self.regions.insert(key, region);
+        self.claimed.forget();
     }
 
     fn free(&mut self, key: Key, began: Time) {
@@ -192,16 +208,17 @@ impl Ledger {
         }
         if let Key::Address(address) = key {
             for books in self.devices.values_mut() {
-                let owner =
-                    books.pools.iter().find(|(kind, pool)| kind.is_async() && pool.chunks.contains_key(&address));
+                let has_it = |pool: &Pool| pool.chunks.get(address).is_some_and(|chunk| chunk.origin.time <= began);
+                let owner = books.pools.iter().find(|(kind, pool)| kind.is_async() && has_it(pool));
                 if let Some((&pool, _)) = owner {
-                    books.return_chunk(pool, address, |chunk| chunk.origin.time <= began);
+                    books.return_chunk(pool, address);
                 }
             }
         }
     }
 
     fn drop_regions(&mut self, keys: impl IntoIterator<Item = Key>) {
+        self.claimed.forget();
         for key in keys {
             self.unclaimed.retain(|&(_, other)| other != key);
             if let Some(Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, bytes, origin, .. }) =
@@ -213,25 +230,40 @@ impl Ledger {
     }
 
     /// A region belongs to the pool that puts a chunk in it, whoever called the driver (`torch.cuda.MemPool`).
+    #[inline(never)]
     fn claim(&mut self, pool: PoolKind, address: u64) {
-        if let Some((&key @ Key::Address(start), region)) = self.regions.range(..=Key::Address(address)).next_back()
-            && (Span { start, bytes: region.bytes }).contains(address)
+        let below = self.regions.range(..=Key::Address(address)).next_back();
+        let span = if let Some((&key @ Key::Address(start), region)) = below
+            && let span = (Span { start, bytes: region.bytes })
+            && span.contains(address)
         {
             let is_foreign = region.pool != pool;
             self.unclaimed.retain(|&(_, other)| other != key);
             if is_foreign {
                 self.hand_over(key, pool);
             }
-        } else if self.vmm.physical_at(address).and_then(|key| self.regions.get(&key)).is_some_and(|r| r.pool != pool) {
-            self.vmm.neighbours(address).into_iter().for_each(|key| self.hand_over(key, pool));
-        }
+            span
+        } else {
+            if self.vmm.physical_at(address).and_then(|key| self.regions.get(&key)).is_some_and(|r| r.pool != pool) {
+                self.vmm.neighbours(address).into_iter().for_each(|key| self.hand_over(key, pool));
+            }
+            let Some(span) = self.vmm.span_at(address) else { return };
+            span
+        };
+        // A region whose free was missed may have newer ones inside it.
+        let end = match self.regions.range((Excluded(Key::Address(span.start)), Unbounded)).next() {
+            Some((&Key::Address(next), _)) => span.end().min(next),
+            _ => span.end(),
+        };
+        self.claimed.note(pool, address, span.start..end);
     }
 
     fn hand_over(&mut self, key: Key, pool: PoolKind) {
+        self.claimed.forget();
         let Some(region) = self.regions.get_mut(&key) else { return };
         let previous = std::mem::replace(&mut region.pool, pool);
         let Memory::Device(device) = region.memory else { return };
-        let books = self.devices.entry(device).or_default();
+        let books = self.devices.get_or_add(device, DeviceBooks::default);
         if previous == PoolKind::Unpooled && pool != previous {
             books.refund(previous, region.bytes, &region.origin);
             region.origin.track = None;
@@ -249,9 +281,9 @@ impl Ledger {
                 (key, &self.regions[&key])
             {
                 let books = self.books(device);
-                let chunks = books.pool(pool).chunks.keys().copied();
+                let chunks = books.pool(pool).chunks.iter().map(|(address, _)| address);
                 let inside: Vec<u64> = chunks.filter(|&address| Span { start, bytes }.contains(address)).collect();
-                inside.into_iter().for_each(|address| books.return_chunk(pool, address, |_| true));
+                inside.into_iter().for_each(|address| books.return_chunk(pool, address));
             }
         }
         self.drop_regions(ended);

@@ -17,12 +17,12 @@ impl OffDevice {
         self.return_chunk(memory, kind, address);
         let pool = self.pool(memory, kind);
         pool.stats.count(chunk.bytes);
-        pool.chunks.insert(address, chunk);
+        pool.chunks.add(address, chunk);
     }
 
     pub fn return_chunk(&mut self, memory: Memory, kind: PoolKind, address: u64) {
         if let Some(pool) = self.0.get_mut(&(memory, kind)) {
-            pool.stats.in_use -= pool.chunks.remove(&address).map_or(0, |chunk| chunk.bytes);
+            pool.stats.in_use -= pool.chunks.remove(address).map_or(0, |chunk| chunk.bytes);
         }
     }
 }

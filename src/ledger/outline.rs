@@ -48,7 +48,7 @@ impl Shares {
 impl Ledger {
     pub fn outline(&self) -> Outline {
         let mut outline = Outline::default();
-        for (&index, books) in &self.devices {
+        for (&index, books) in self.devices.iter() {
             let mut live = Shares::default();
             for (_, track) in books.tracks.iter().filter(|(_, track)| track.live_bytes > 0) {
                 live.add(&track.stack, track.live_bytes, track.live_count);

@@ -72,7 +72,7 @@ pub struct PoolSnapshot {
 
 impl PoolSnapshot {
     fn of(pool: &Pool) -> PoolSnapshot {
-        let chunks = pool.chunks.iter().map(|(&address, chunk)| (address, chunk.clone())).collect();
+        let chunks = pool.chunks.iter().map(|(address, chunk)| (address, chunk.clone())).collect();
         PoolSnapshot { chunks, ..PoolSnapshot::without_chunks(pool) }
     }
 
@@ -90,7 +90,7 @@ impl Snapshot {
 impl Ledger {
     pub fn snapshot(&self) -> Snapshot {
         let mut snapshot = Snapshot::default();
-        for (&device, books) in &self.devices {
+        for (&device, books) in self.devices.iter() {
             let has_moved = |(_, track): &(TrackId, &Track)| track.climb.last.rises > 1 || track.records > 2;
             let mut copy = DeviceSnapshot {
                 peak: books.peak,
@@ -102,7 +102,7 @@ impl Ledger {
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {
-                if books.pools.values().any(|pool| pool.chunks.get(&address).is_some_and(|c| c.origin.time == made)) {
+                if books.pools.iter().any(|(_, pool)| pool.chunks.get(address).is_some_and(|c| c.origin.time == made)) {
                     copy.pinned.entry(address).or_insert(pinned).is_retained |= pinned.is_retained;
                     copy.pins.push((pinned.node, address));
                 }
@@ -148,7 +148,7 @@ impl Ledger {
 
     /// A pool's region is idle cache only if the pool is known to tell of its chunks.
     fn is_unclaimed(&self, key: Key, device: Device, pool: PoolKind) -> bool {
-        let books = self.devices.get(&device).and_then(|books| books.pools.get(&pool));
+        let books = self.devices.get(device).and_then(|books| books.pools.get(pool));
         let tells = books.is_some_and(|pool| pool.stats.allocations > 0);
         pool != PoolKind::Unpooled && (!tells || self.unclaimed.iter().any(|&(_, other)| other == key))
     }

@@ -86,6 +86,12 @@ impl Vmm {
         self.mapping_at(address).map(|mapping| Key::Physical(mapping.physical))
     }
 
+    /// The mapping that has this address.
+    pub fn span_at(&self, address: u64) -> Option<Span> {
+        let (&start, mapping) = self.mappings.range(..=address).next_back()?;
+        Some(Span { start, bytes: mapping.bytes }).filter(|span| span.contains(address))
+    }
+
     /// Everything that is mapped in the same reservation as `address`.
     pub fn neighbours(&self, address: u64) -> Vec<Key> {
         let reservation = self.reservations.range(..=address).next_back().map(|(_, &(span, _))| span);
@@ -105,8 +111,7 @@ impl Vmm {
     }
 
     fn mapping_at(&self, address: u64) -> Option<&Mapping> {
-        let (start, mapping) = self.mappings.range(..=address).next_back()?;
-        (address - start < mapping.bytes).then_some(mapping)
+        self.mappings.get(&self.span_at(address)?.start)
     }
 
     fn hold(&mut self, handle: Handle, physical: u64, time: Time) -> Option<Key> {

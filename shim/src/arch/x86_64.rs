@@ -15,21 +15,36 @@ pub const fn check_types<T>(_choose: extern "C" fn(&'static T, &Entry) -> usize,
 /// Exports `$name` as a trampoline: it asks `$choose` for a function, and jumps there with the registers and the stack
 /// as they came. The callee sees the original caller, and no frame of ours is left for an exception to cross.
 /// Floating-point arguments are not saved; nothing that is hooked has any.
+/// Each export has its own copy, so that the processor can predict the jump.
 macro_rules! export {
     ($name:ident, $choose:path, $data:path) => {
         const _: () = $crate::arch::check_types($choose, &$data);
 
-        // SAFETY: the body keeps the calling convention, as `trampoline` explains. Taking over the name is the aim.
+        // SAFETY: the argument registers are restored, r11 is free for scratch use, and seven words keep the stack aligned
+        // to 16 at the call. Taking over the name is the aim.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
-                "lea r10, [rip + {data}]",
-                "lea r11, [rip + {choose}]",
-                "jmp {trampoline}",
+                ".cfi_startproc",
+                ".irp register, r9, r8, rcx, rdx, rsi, rdi",
+                "push \\register",
+                ".cfi_adjust_cfa_offset 8",
+                ".endr",
+                "lea rdi, [rip + {data}]",
+                "mov rsi, rsp",
+                "push rax",
+                ".cfi_adjust_cfa_offset 8",
+                "call {choose}",
+                "mov r11, rax",
+                ".irp register, rax, rdi, rsi, rdx, rcx, r8, r9",
+                "pop \\register",
+                ".cfi_adjust_cfa_offset -8",
+                ".endr",
+                "jmp r11",
+                ".cfi_endproc",
                 data = sym $data,
                 choose = sym $choose,
-                trampoline = sym $crate::arch::trampoline,
             )
         }
     };
@@ -158,30 +173,20 @@ pub fn ticks() -> u64 {
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
-/// # Safety
-/// Only for `export!`, which jumps here with the data in r10 and the chooser in r11, both free for scratch use.
-// SAFETY: the six argument registers are restored, and seven words keep the stack aligned to 16 at the call.
-#[unsafe(naked)]
-pub unsafe extern "C" fn trampoline() {
-    core::arch::naked_asm!(
-        ".cfi_startproc",
-        ".irp register, r9, r8, rcx, rdx, rsi, rdi",
-        "push \\register",
-        ".cfi_adjust_cfa_offset 8",
-        ".endr",
-        "mov rdi, r10",
-        "mov rsi, rsp",
-        "push rax",
-        ".cfi_adjust_cfa_offset 8",
-        "call r11",
-        "mov r11, rax",
-        ".irp register, rax, rdi, rsi, rdx, rcx, r8, r9",
-        "pop \\register",
-        ".cfi_adjust_cfa_offset -8",
-        ".endr",
-        "jmp r11",
-        ".cfi_endproc",
-    )
+/// The address of the calling thread's copy of a static in `.tdata`, by the initial-exec model. It reads only the thread's
+/// own pointer and an offset, which never change.
+macro_rules! own_copy_of {
+    ($image:path) => {{
+        let address: *const u8;
+        core::arch::asm!(
+            "mov {0}, fs:0",
+            "add {0}, [rip + {image}@gottpoff]",
+            out(reg) address,
+            image = sym $image,
+            options(pure, nomem, nostack),
+        );
+        address
+    }};
 }
 
 /// The registers of the function that this is inlined into. They describe its frame for as long as that lasts.

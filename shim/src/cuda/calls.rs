@@ -1,7 +1,5 @@
 //! What all the wrappers share: counting a call once when it passes several hooks, and deciding what a failure means.
 
-use std::cell::Cell;
-
 use whyoom_core::ledger::{Context, Device, Event, Memory, Origin, PoolKind, Region, Time};
 use whyoom_core::report::{Failure, Occasion};
 
@@ -12,11 +10,11 @@ use crate::pools::{notes, pytorch, scope};
 use crate::settings::now;
 use crate::watch::{self, Watch};
 
-thread_local! {
+per_thread! {
     /// A hooked call is under way, such as the `cudaMalloc` that is now calling `cuMemAlloc`.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
+    static IS_INSIDE: bool = false;
     /// What ran out of memory inside that call, where it was not the allocation itself.
-    static INNER_FAILURE: Cell<Option<(&'static str, Option<Device>)>> = const { Cell::new(None) };
+    static INNER_FAILURE: Option<(&'static str, Option<Device>)> = None;
 }
 
 /// Forwards the call. The flag is false for a call inside another, which the outer one accounts for.

@@ -26,6 +26,13 @@ impl Bindings {
         (first..first + 8).map(|index| &self.0[index % 64])
     }
 
+    /// Where nearly every caller is.
+    #[inline(always)]
+    fn get_from_first_place(&self, caller: usize) -> Option<usize> {
+        let entry = self.places(caller).next()?.load(Acquire);
+        (entry / SLOTS == caller).then_some(entry % SLOTS)
+    }
+
     fn get(&self, caller: usize) -> Option<usize> {
         self.places(caller).map(|place| place.load(Acquire)).find(|entry| entry / SLOTS == caller).map(|e| e % SLOTS)
     }
@@ -42,13 +49,15 @@ impl Bindings {
 }
 
 /// Chooses where a call of one of the exports goes on to.
-pub extern "C" fn bind(hook: &'static Hook, entry: &Entry) -> usize {
+#[inline(always)]
+pub fn bind(hook: &'static Hook, entry: &Entry) -> usize {
     let caller = match hook.kind {
         // SAFETY: the first argument of a virtual method is its object, which begins with its vtable.
         Kind::Wrapper(_, By::Object) => unsafe { *(entry.arguments[0] as *const usize) },
         _ => entry.return_address,
     };
-    let slot = hook.state.bindings.get(call_site(hook, caller)).map_or_else(|| bind_first(hook, caller), Ok);
+    let slot =
+        hook.state.bindings.get_from_first_place(call_site(hook, caller)).map_or_else(|| search(hook, caller), Ok);
     match hook.kind {
         Kind::Wrapper(wrapper, _) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
         Kind::Observer(observe) => {
@@ -62,6 +71,12 @@ pub extern "C" fn bind(hook: &'static Hook, entry: &Entry) -> usize {
 /// same 64 MiB share a binding.
 fn call_site(hook: &Hook, caller: usize) -> usize {
     if matches!(hook.kind, Kind::Observer(_)) { caller | ((64 << 20) - 1) } else { caller }
+}
+
+#[cold]
+#[inline(never)]
+fn search(hook: &Hook, caller: usize) -> Result<usize, usize> {
+    hook.state.bindings.get(call_site(hook, caller)).map_or_else(|| bind_first(hook, caller), Ok)
 }
 
 /// The error is a function to go to directly.

@@ -1,7 +1,6 @@
 //! PyTorch's autograd engine. Its threads have no Python frames, so what they allocate is given the frames of the
 //! `backward()` call that they work for, and the name of the op.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 
 use whyoom_core::ledger::{Event, Node};
@@ -40,10 +39,10 @@ pub struct Op {
     pub class: usize,
 }
 
-thread_local! {
-    static RUNNING: Cell<Option<Op>> = const { Cell::new(None) };
+per_thread! {
+    static RUNNING: Option<Op> = None;
     /// `retain_graph`, for the task that this thread is about to start.
-    static KEEPS_GRAPH: Cell<bool> = const { Cell::new(false) };
+    static KEEPS_GRAPH: bool = false;
 }
 
 pub fn running() -> Option<Op> {
@@ -96,8 +95,10 @@ fn evaluate(call: Call<()>, task: *const usize, node: *const usize) {
     let _outer = Restore(RUNNING.replace(op));
     (call.forward)();
     watch::observe_if_started(|watch| {
-        let event = if watch.stacks.keeps_graph(op?.task) { Event::NodeRetained } else { Event::NodeReleased };
-        watch.record(event(Node(node as u64)));
+        match watch.stacks.keeps_graph(op?.task) {
+            true => watch.record(Event::NodeRetained(Node(node as u64))),
+            false => watch.record(Event::NodeReleased(Node(node as u64))),
+        }
         Some(())
     });
 }

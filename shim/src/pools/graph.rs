@@ -43,11 +43,11 @@ pub struct Graphs {
     tries: AtomicU32,
 }
 
-thread_local! {
+per_thread! {
     /// The storage of inputs whose node is not known yet.
-    static INPUTS: [Cell<u64>; MOST_INPUTS] = const { [const { Cell::new(0) }; MOST_INPUTS] };
+    static INPUTS: [u64; MOST_INPUTS] = [0; MOST_INPUTS];
     /// The latest node, and whether it has saved nothing so far.
-    static LATEST: Cell<(Node, bool)> = const { Cell::new((Node(0), false)) };
+    static LATEST: (Node, bool) = (Node(0), false);
 }
 
 impl Graphs {
@@ -85,9 +85,14 @@ impl Graphs {
     }
 }
 
+/// They end at the first 0.
+fn inputs() -> &'static [Cell<u64>] {
+    Cell::<[u64]>::as_slice_of_cells(INPUTS.0())
+}
+
 /// The op has failed, and will make no node.
 pub fn forget_inputs() {
-    INPUTS.with(|inputs| inputs[0].set(0));
+    inputs()[0].set(0);
 }
 
 fn save(watch: &Watch, addresses: impl Iterator<Item = u64>) {
@@ -105,11 +110,9 @@ fn on_saved(entry: &Entry) {
         if address != 0 && (is_output as u8 != 0 || layout.python_bindings.contains(&entry.return_address)) {
             save(watch, [address].into_iter());
         } else if address != 0 {
-            INPUTS.with(|inputs| {
-                let free = inputs.iter().position(|input| input.get() == 0)?;
-                inputs[free].set(address);
-                inputs.get(free + 1).map(|next| next.set(0))
-            });
+            let free = inputs().iter().position(|input| input.get() == 0)?;
+            inputs()[free].set(address);
+            inputs().get(free + 1)?.set(0);
         }
         Some(())
     });
@@ -122,14 +125,10 @@ fn on_edge(entry: &Entry) {
     if LATEST.get().0 != node {
         LATEST.set((node, true));
     }
-    INPUTS.with(|inputs| {
-        if inputs[0].get() != 0 {
-            watch::observe_if_started(|watch| {
-                save(watch, inputs.iter().map(Cell::get).take_while(|&input| input != 0))
-            });
-            inputs[0].set(0);
-        }
-    });
+    if inputs()[0].get() != 0 {
+        watch::observe_if_started(|watch| save(watch, inputs().iter().map(Cell::get).take_while(|&input| input != 0)));
+        inputs()[0].set(0);
+    }
 }
 
 fn on_end(entry: &Entry) {

@@ -1,8 +1,6 @@
 //! PyTorch's caching allocator. It tells its profiler of every chunk and every OOM by calls across libraries, which a
 //! preload can take. They come under the allocator's lock, so the GIL must not be taken here.
 
-use std::cell::Cell;
-
 use whyoom_core::ledger::{Chunk, Device, Event, Memory, PoolKind, Snapshot};
 use whyoom_core::report::{Failure, Occasion};
 use whyoom_core::stack::Module;
@@ -46,8 +44,8 @@ enum Latest {
     Raised,
 }
 
-thread_local! {
-    static LATEST: Cell<Latest> = const { Cell::new(Latest::Nothing) };
+per_thread! {
+    static LATEST: Latest = Latest::Nothing;
 }
 
 /// A driver call of the pool's has failed. That is no OOM yet: the pool will empty its cache and try again.
@@ -65,7 +63,9 @@ pub fn note_raised() {
 
 /// The thread has got memory, so it has lived through whatever failure it had.
 pub fn forget_failure(watch: &Watch) {
-    if let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing) {
+    if has_just_failed()
+        && let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing)
+    {
         watch.with_publisher(|publisher| publisher.went_on(watch::thread_id()));
     }
 }

@@ -1,7 +1,6 @@
 //! A thread's stay inside the allocator of TensorFlow, JAX or CuPy. The driver calls that it makes there are that pool's,
 //! and their failures are only counted: the pool's own verdict follows.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 
 use whyoom_core::framework::Framework;
@@ -33,8 +32,8 @@ pub struct Inside {
     pub is_refused: bool,
 }
 
-thread_local! {
-    static INSIDE: Cell<Option<Inside>> = const { Cell::new(None) };
+per_thread! {
+    static INSIDE: Option<Inside> = None;
 }
 
 /// Ends the stay when it is dropped, by an exception too.

@@ -1,7 +1,5 @@
 //! The shape and dtype of the tensor that PyTorch is about to allocate.
 
-use std::cell::Cell;
-
 use whyoom_core::shape::Shape;
 
 use crate::arch::Entry;
@@ -21,21 +19,22 @@ const MOST_DIMENSIONS: usize = 16;
 #[derive(Clone, Copy)]
 enum Next {
     Unknown,
-    Tensor(Shape),
+    /// With its bytes, which take long to work out from the packed sizes.
+    Tensor(Shape, u64),
     /// Many ops make their result with no elements, and then resize it. `None` if there are several that differ.
     Placeholder(Option<u8>),
 }
 
-thread_local! {
-    static NEXT: Cell<Next> = const { Cell::new(Next::Unknown) };
+per_thread! {
+    static NEXT: Next = Next::Unknown;
 }
 
 /// The shape for an allocation that has been made or has failed, unless its size says that it is some other tensor's.
 pub fn take(bytes: Option<u64>) -> Option<Shape> {
-    let Next::Tensor(shape) = NEXT.replace(Next::Unknown) else { return None };
+    let Next::Tensor(shape, least) = NEXT.replace(Next::Unknown) else { return None };
     // An allocator may round up to a power of two, or leave up to 20 MiB of a block unsplit.
-    let most = |least: u64| least.saturating_mul(2).saturating_add(if least > 1 << 20 { 20 << 20 } else { 512 });
-    Some(shape).filter(|shape| bytes.is_none_or(|bytes| (shape.bytes()..=most(shape.bytes())).contains(&bytes)))
+    let most = least.saturating_mul(2).saturating_add(if least > 1 << 20 { 20 << 20 } else { 512 });
+    bytes.is_none_or(|bytes| (least..=most).contains(&bytes)).then_some(shape)
 }
 
 fn expect(sizes: usize, dimensions: usize, dtype: Option<u8>) {
@@ -48,8 +47,14 @@ fn expect(sizes: usize, dimensions: usize, dtype: Option<u8>) {
     NEXT.set(match NEXT.get() {
         Next::Placeholder(other) if sizes.contains(&0) => Next::Placeholder(dtype.filter(|_| dtype == other)),
         _ if sizes.contains(&0) => Next::Placeholder(dtype),
-        _ => dtype.and_then(|dtype| Shape::new(dtype, sizes)).map_or(Next::Unknown, Next::Tensor),
+        _ => dtype.and_then(|dtype| tensor(dtype, sizes)).unwrap_or(Next::Unknown),
     });
+}
+
+fn tensor(dtype: u8, sizes: &[i64]) -> Option<Next> {
+    let scalar = Shape::new(dtype, &[])?.bytes();
+    let bytes = sizes.iter().fold(scalar, |bytes, &size| bytes.saturating_mul(size as u64));
+    Some(Next::Tensor(Shape::new(dtype, sizes)?, bytes))
 }
 
 fn on_empty(entry: &Entry) {

@@ -1,7 +1,6 @@
 //! Stacks for TensorFlow, JAX and CuPy. The first two allocate on threads of their own, which have no Python frames, so
 //! what those allocate is given the frames of the call that is waiting for them.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -9,7 +8,7 @@ use whyoom_core::framework::Framework;
 use whyoom_core::ledger::Origin;
 use whyoom_core::stack::Stack;
 
-use super::python::{RawFrame, RawFrames};
+use super::python::Trace;
 use super::{Known, Position, Stacks};
 use crate::hook::Call;
 use crate::settings::{SETTINGS, now};
@@ -35,8 +34,8 @@ pub struct Calls {
     latest: u32,
 }
 
-thread_local! {
-    static OWN_CALL: Cell<u32> = const { Cell::new(0) };
+per_thread! {
+    static OWN_CALL: u32 = 0;
 }
 
 /// Forwards a call in which the thread waits while the framework works.
@@ -55,16 +54,15 @@ pub fn waiting<R>(framework: Framework, call: Call<R>) -> R {
 
 impl Stacks {
     fn begin_call(&self, framework: Framework) -> u32 {
-        let mut key = RawFrames::new();
-        let interpreter = self.python.read_frames(&mut key);
-        let depth = key.len();
-        key.push([WAITER, 0]);
+        let (mut key, python) = (Trace::new(), self.python.own_thread());
+        python.inspect(|python| python.trace(&mut key));
+        key.extend([WAITER, 0]);
         let known = &mut *lock(&self.known);
         let stack = known.interner.recall(&key).unwrap_or_else(|| {
-            let python = interpreter.map(|python| known.codes.resolve(python, &key[..depth])).unwrap_or_default();
+            let python = known.resolve(python);
             known.interner.intern_as(&key, Stack::new(python, None, Vec::new(), false))
         });
-        let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), super::spot(interpreter, &key[..depth], &stack));
+        let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), super::spot(python, &stack));
         known.calls.latest = call;
         known.calls.waiters.push(Waiter { framework, thread: thread_id(), call, spot, stack });
         call
@@ -73,17 +71,17 @@ impl Stacks {
     /// The origin of what the framework is allocating for `op`, and its spot. Unless `is_exact`, the native frames are
     /// those that were first seen under the same Python frames and op.
     pub fn in_framework(&self, framework: Framework, op: &[u8], is_exact: bool) -> (Origin, u64) {
-        let mut key = RawFrames::new();
-        let interpreter = self.python.read_frames(&mut key);
-        let depth = key.len();
+        let (mut key, python) = (Trace::new(), self.python.own_thread());
+        python.inspect(|python| python.trace(&mut key));
+        let has_frames = !key.is_empty();
         let mut known = lock(&self.known);
-        let waiter = if depth == 0 { known.waiter(framework, op) } else { None };
+        let waiter = if has_frames { None } else { known.waiter(framework, op) };
         let inherited = waiter.as_ref().map(|waiter| &waiter.stack);
         end_key(&mut key, inherited, op);
-        let has_python = depth > 0 || inherited.is_some_and(|stack| !stack.python.is_empty());
+        let has_python = has_frames || inherited.is_some_and(|stack| !stack.python.is_empty());
         let is_sample = !is_exact && !SETTINGS.config.native_stacks && (has_python || !op.is_empty());
         let stack = known.interner.recall(&key).filter(|_| is_sample).unwrap_or_else(|| {
-            let mut python = interpreter.map(|python| known.codes.resolve(python, &key[..depth])).unwrap_or_default();
+            let mut python = known.resolve(python);
             python.extend(inherited.iter().flat_map(|stack| &stack.python).cloned());
             let position = Position { python, op: (!op.is_empty()).then(|| String::from_utf8_lossy(op).into()) };
             let sample = known.interner.sample(&position).filter(|_| is_sample);
@@ -96,20 +94,19 @@ impl Stacks {
             let stack = sample.unwrap_or_else(|| Arc::new(new()));
             lock(&self.known).interner.remember(&key, stack, inherited.cloned())
         });
-        let own = || (thread_id(), OWN_CALL.get(), super::spot(interpreter, &key[..depth], &stack));
+        let own = || (thread_id(), OWN_CALL.get(), super::spot(python, &stack));
         let (thread, call, spot) = waiter.map_or_else(own, |waiter| (waiter.thread, waiter.call, waiter.spot));
         // One instruction sends its arguments to the device, and then makes the call.
         (Origin { stack, time: now(), thread, call, track: None }, spot ^ u64::from(call != 0))
     }
 }
 
-fn end_key(key: &mut RawFrames, inherited: Option<&Arc<Stack>>, op: &[u8]) {
-    key.push([CHUNK, inherited.map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
-    key.extend(op.chunks(size_of::<RawFrame>()).map(|text| {
-        let mut bytes = [0; size_of::<RawFrame>()];
+fn end_key(key: &mut Trace, inherited: Option<&Arc<Stack>>, op: &[u8]) {
+    key.extend([CHUNK, inherited.map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
+    key.extend(op.chunks(size_of::<usize>()).map(|text| {
+        let mut bytes = [0; size_of::<usize>()];
         bytes[..text.len()].copy_from_slice(text);
-        let both = u128::from_ne_bytes(bytes);
-        [both as usize, (both >> usize::BITS) as usize]
+        usize::from_ne_bytes(bytes)
     }));
 }
 
@@ -125,7 +122,7 @@ impl Known {
         }
         if !is_settled(&waiters) {
             waiters.retain(|waiter| {
-                let mut key = RawFrames::new();
+                let mut key = Trace::new();
                 end_key(&mut key, Some(&waiter.stack), op);
                 !op.is_empty() && self.interner.recall(&key).is_some()
             });

@@ -5,6 +5,7 @@ mod interner;
 mod native;
 pub mod python;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
@@ -16,7 +17,7 @@ use crate::watch::{lock, thread_id};
 use calls::Calls;
 use interner::Interner;
 use native::Unwinder;
-use python::{Codes, Finder, Interpreter, RawFrame, RawFrames};
+use python::{Codes, Finder, Interpreter, Thread, Trace};
 
 const MOST_TASKS: usize = 256;
 
@@ -45,6 +46,8 @@ pub struct Stacks {
     known: Mutex<Known>,
     python: Finder,
     unwinder: Unwinder,
+    /// Whether any of `tasks` keeps its graph. It spares each node the lock.
+    has_kept_graph: AtomicBool,
 }
 
 /// Where a thread is, as far as Python and autograd know.
@@ -63,43 +66,47 @@ impl Stacks {
 
     /// Python and native frames, all exact.
     pub fn whole(&self) -> Arc<Stack> {
-        let Position { python, op } = self.position();
+        self.whole_at(self.position())
+    }
+
+    fn whole_at(&self, Position { python, op }: Position) -> Arc<Stack> {
         let stack = Stack::new(python, op, self.native(), false);
         lock(&self.known).interner.intern(stack)
     }
 
     /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
     pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
-        let mut frames = RawFrames::new();
-        let interpreter = self.python.read_frames(&mut frames);
-        let depth = frames.len();
-        let stack = self.with_frames(&mut frames);
-        let spot = spot(interpreter, &frames[..depth], &stack);
+        let thread = self.python.own_thread();
+        let stack = self.of(thread);
+        let spot = spot(thread, &stack);
         (stack, spot)
     }
 
     /// As `for_chunk`, with no spot.
     pub fn for_sample(&self) -> Arc<Stack> {
-        let mut frames = RawFrames::new();
-        self.python.read_frames(&mut frames);
-        self.with_frames(&mut frames)
+        self.of(self.python.own_thread())
     }
 
-    fn with_frames(&self, key: &mut RawFrames) -> Arc<Stack> {
-        let op = autograd::running();
+    #[inline]
+    fn of(&self, thread: Option<Thread>) -> Arc<Stack> {
+        let (mut key, op) = (Trace::new(), autograd::running());
+        thread.inspect(|thread| thread.trace(&mut key));
         let mut known = lock(&self.known);
-        let inherited = known.inherited(op).cloned();
-        if SETTINGS.config.native_stacks || (key.is_empty() && inherited.as_ref().is_none_or(|s| s.python.is_empty())) {
+        key.push(op.map_or(0, |op| op.class));
+        key.push(known.inherited(op).map_or(0, |stack| Arc::as_ptr(stack) as usize));
+        known.interner.recall(&key).unwrap_or_else(|| {
+            let inherited = known.inherited(op).cloned();
             drop(known);
-            return self.whole();
-        }
-        key.push([op.map_or(0, |op| op.class), inherited.as_ref().map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
-        if let Some(stack) = known.interner.recall(key) {
-            return stack;
-        }
-        drop(known);
+            self.first_seen(&key, inherited)
+        })
+    }
 
+    #[cold]
+    fn first_seen(&self, key: &[usize], inherited: Option<Arc<Stack>>) -> Arc<Stack> {
         let position = self.position();
+        if SETTINGS.config.native_stacks || position.python.is_empty() {
+            return self.whole_at(position);
+        }
         let sample = lock(&self.known).interner.sample(&position);
         let stack = sample.unwrap_or_else(|| Arc::new(Stack::new(position.python, position.op, self.native(), true)));
         lock(&self.known).interner.remember(key, stack, inherited)
@@ -124,14 +131,16 @@ impl Stacks {
             known.tasks.remove(0);
         }
         known.tasks.push(Task { address, thread: thread_id(), keeps_graph, caller, inherited });
+        self.has_kept_graph.store(known.tasks.iter().any(|task| task.keeps_graph), Relaxed);
     }
 
     pub fn keeps_graph(&self, address: usize) -> bool {
-        lock(&self.known).tasks.iter().rfind(|task| task.address == address).is_some_and(|task| task.keeps_graph)
+        self.has_kept_graph.load(Relaxed)
+            && lock(&self.known).tasks.iter().rfind(|task| task.address == address).is_some_and(|task| task.keeps_graph)
     }
 
     pub fn interpreter(&self) -> Option<&Interpreter> {
-        self.python.read_frames(&mut RawFrames::new())
+        self.python.interpreter()
     }
 
     pub fn has_found_python(&self) -> bool {
@@ -139,9 +148,7 @@ impl Stacks {
     }
 
     pub fn python_depth(&self) -> usize {
-        let mut frames = RawFrames::new();
-        self.python.read_frames(&mut frames);
-        frames.len()
+        self.python.own_thread().map_or(0, Thread::depth)
     }
 
     pub fn is_in_python(&self) -> bool {
@@ -161,10 +168,9 @@ impl Stacks {
     }
 
     fn position(&self) -> Position {
-        let (mut raw, op) = (RawFrames::new(), autograd::running());
-        let interpreter = self.python.read_frames(&mut raw);
+        let (thread, op) = (self.python.own_thread(), autograd::running());
         let mut known = lock(&self.known);
-        let mut python = interpreter.map(|python| known.codes.resolve(python, &raw)).unwrap_or_default();
+        let mut python = known.resolve(thread);
         python.extend(known.inherited(op).iter().flat_map(|stack| &stack.python).cloned());
         Position { python, op: op.and_then(Op::name).map(Arc::from) }
     }
@@ -179,19 +185,25 @@ impl Stacks {
     }
 }
 
-/// Tells apart the instructions of the innermost line, and the layer objects that run it. `frames` are the thread's own.
-fn spot(interpreter: Option<&Interpreter>, frames: &[RawFrame], stack: &Stack) -> u64 {
-    let instruction = frames.first().map_or(0, |&[_, offset]| offset as u64);
-    let layer = interpreter.zip(stack.module_call).map_or(0, |(python, depth)| python.first_argument(depth));
-    instruction << 48 ^ layer as u64
+/// Tells apart the instructions of the innermost line, and the layer objects that run it.
+fn spot(thread: Option<Thread>, stack: &Stack) -> u64 {
+    let (instruction, layer) = thread.map_or((0, 0), |thread| thread.instruction_and_argument(stack.module_call));
+    (instruction as u64) << 48 ^ layer as u64
 }
 
 impl Known {
+    fn resolve(&mut self, thread: Option<Thread>) -> Vec<PythonFrame> {
+        thread.map(|thread| self.codes.resolve(thread)).unwrap_or_default()
+    }
+
     /// The frames that belong below the thread's own while it runs `op`.
+    #[inline]
     fn inherited(&mut self, op: Option<Op>) -> Option<&Arc<Stack>> {
         let address = op?.task;
-        let index = self.tasks.iter().rposition(|task| task.address == address)?;
-        self.tasks[index..].rotate_left(1);
+        if self.tasks.last()?.address != address {
+            let index = self.tasks.iter().rposition(|task| task.address == address)?;
+            self.tasks[index..].rotate_left(1);
+        }
         let task = self.tasks.last()?;
         if task.thread == thread_id() { task.inherited.as_ref() } else { Some(&task.caller) }
     }

@@ -3,7 +3,6 @@
 //! A shape is believed only if it gives both the number of elements that is stored beside it and the very size that the
 //! allocator is asked for.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use smallvec::SmallVec;
@@ -72,8 +71,8 @@ struct Packed {
 /// No pointer is followed until the plain forms have proved the layout.
 static IS_VERIFIED: AtomicBool = AtomicBool::new(false);
 
-thread_local! {
-    static NEXT: Cell<Option<(usize, Shape)>> = const { Cell::new(None) };
+per_thread! {
+    static NEXT: Option<(usize, Shape)> = None;
 }
 
 pub fn take(allocator: usize, bytes: u64) -> Option<Shape> {

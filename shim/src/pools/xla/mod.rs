@@ -3,8 +3,6 @@
 
 pub mod bfc;
 
-use std::cell::Cell;
-
 use whyoom_core::framework::Framework;
 use whyoom_core::report::Failure;
 
@@ -60,8 +58,8 @@ wrappers! { DIRECT:
     ) -> usize => |call| allocate_directly(call, this, bytes, may_retry as u8 == 0);
 }
 
-thread_local! {
-    static IS_OPTIONAL: Cell<bool> = const { Cell::new(false) };
+per_thread! {
+    static IS_OPTIONAL: bool = false;
 }
 
 fn is_optional(attributes: Attributes) -> bool {

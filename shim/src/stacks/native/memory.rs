@@ -2,8 +2,6 @@
 //!
 //! The thread's own bounds would not do: a coroutine or a signal handler runs on another stack.
 
-use std::cell::Cell;
-
 use crate::unnoticed::Errno;
 
 const PAGE: usize = 4096;
@@ -16,9 +14,9 @@ struct Pages {
     end: usize,
 }
 
-thread_local! {
+per_thread! {
     /// Found readable around this thread's latest frames.
-    static KNOWN: Cell<Pages> = const { Cell::new(Pages { start: 0, end: 0 }) };
+    static KNOWN: Pages = Pages { start: 0, end: 0 };
 }
 
 pub struct StackReader(Pages);

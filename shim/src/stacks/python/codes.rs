@@ -4,13 +4,12 @@ use std::ffi::c_int;
 use std::slice;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_core::line_table::{self, Format};
 use whyoom_core::stack::{Code, PythonFrame};
 
-use super::RawFrame;
-use super::interpreter::Interpreter;
 use super::layout::{Layout, field};
+use super::{RawFrame, Thread};
 
 struct Copied {
     code: Arc<Code>,
@@ -20,27 +19,33 @@ struct Copied {
 
 /// By the address of the code object.
 #[derive(Default)]
-pub struct Codes(FxHashMap<usize, Copied>);
+pub struct Codes {
+    copied: FxHashMap<usize, Copied>,
+    /// Those of frames that are not shown, which are in a trace all the same.
+    hidden: FxHashSet<usize>,
+}
 
 impl Codes {
-    /// `frames` must be the calling thread's, as just read.
-    pub fn resolve(&mut self, interpreter: &Interpreter, frames: &[RawFrame]) -> Vec<PythonFrame> {
-        let layout = interpreter.layout;
+    pub fn resolve(&mut self, thread: Thread) -> Vec<PythonFrame> {
+        let layout = thread.interpreter.layout;
         let resolve = |&[code, offset]: &RawFrame| {
             // SAFETY: the thread is still inside this frame, which keeps the code object and its strings alive.
             let text = |offset| unsafe { string(layout, field(code, offset)) };
             let names = || Arc::new(Code { file: text(layout.code_file), function: text(layout.code_name) });
-            let copied = self.0.entry(code).or_insert_with(|| Copied { code: names(), lines: FxHashMap::default() });
+            let copied =
+                self.copied.entry(code).or_insert_with(|| Copied { code: names(), lines: FxHashMap::default() });
             // SAFETY: as above.
             let line = *copied.lines.entry(offset).or_insert_with(|| unsafe { line(layout, code, offset) });
             PythonFrame { code: copied.code.clone(), line }
         };
-        frames.iter().map(resolve).collect()
+        let frames = thread.frames().iter().map(resolve).collect();
+        self.hidden.extend(thread.codes().filter(|code| !self.copied.contains_key(code)));
+        frames
     }
 
     /// Returns whether it was known.
     pub fn forget(&mut self, address: usize) -> bool {
-        self.0.remove(&address).is_some()
+        self.copied.remove(&address).is_some() | self.hidden.remove(&address)
     }
 }
 

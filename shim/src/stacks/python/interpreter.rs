@@ -4,15 +4,14 @@ use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use super::RawFrame;
 use super::layout::{Layout, field};
 use super::layouts::LAYOUTS;
-use super::{RawFrame, RawFrames};
 use crate::{loader, watch};
 
 const OWNED_BY_GENERATOR: u8 = 1;
 /// This and above are the interpreter's own entry frames, which have no code of the job's.
 const OWNED_BY_INTERPRETER: u8 = 3;
-const MOST_FRAMES: usize = 10_000;
 
 pub struct Interpreter {
     pub layout: &'static Layout,
@@ -59,22 +58,16 @@ impl Interpreter {
         if self.is_running() { (self.this_thread)() } else { 0 }
     }
 
-    pub fn read_frames(&self, frames: &mut RawFrames) {
-        // SAFETY: this is the calling thread's own state, which only it changes.
-        unsafe { self.each_frame(self.this_thread(), |_, raw| (frames.push(raw), frames.len() < MOST_FRAMES).1) };
-    }
-
-    /// The address that is in the first slot of one of the calling thread's frames, counted from the innermost.
-    pub fn first_argument(&self, mut depth: usize) -> usize {
-        let mut found = 0;
-        // SAFETY: as above. Every frame has room for a slot, and what is in it is not followed.
-        unsafe {
-            self.each_frame(self.this_thread(), |frame, _| {
-                (found, depth) = (self.layout.local(frame, 0), depth.wrapping_sub(1));
-                depth != usize::MAX
-            });
-        }
-        found
+    /// 0 if there is none.
+    ///
+    /// # Safety
+    /// As for `each_frame`.
+    #[inline]
+    pub unsafe fn innermost_frame(&self, thread: usize) -> usize {
+        // SAFETY: the caller's promise, and the layout is this version's.
+        let follow = |base, offset| if base == 0 { 0 } else { unsafe { field(base, offset) } };
+        let frame = follow(thread, self.layout.thread_frame);
+        self.layout.cframe_frame.map_or(frame, |offset| follow(frame, offset))
     }
 
     /// Gives the frames to `visit`, innermost first, until it returns false.
@@ -83,17 +76,11 @@ impl Interpreter {
     /// `thread` is 0, or the state of a thread whose frames cannot change meanwhile.
     #[inline]
     pub unsafe fn each_frame(&self, thread: usize, mut visit: impl FnMut(usize, RawFrame) -> bool) {
-        if thread == 0 {
-            return;
-        }
         // A copy, which the compiler can keep in registers while `visit` writes to memory.
         let layout = &{ *self.layout };
         // SAFETY: the caller's promise, and the layout is this version's.
         unsafe {
-            let mut frame: usize = field(thread, layout.thread_frame);
-            if let Some(offset) = layout.cframe_frame.filter(|_| frame != 0) {
-                frame = field(frame, offset);
-            }
+            let mut frame = self.innermost_frame(thread);
             while frame != 0 && self.read_frame(layout, frame).is_none_or(|raw| visit(frame, raw)) {
                 frame = field(frame, layout.frame_back);
             }

@@ -5,21 +5,20 @@ mod interpreter;
 mod layout;
 #[rustfmt::skip]
 mod layouts;
+mod thread;
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use smallvec::SmallVec;
-
 pub use codes::{Codes, string};
 pub use interpreter::Interpreter;
 pub use layout::{Layout, field};
+pub use thread::{Thread, Trace};
 
 use crate::loader;
 
 /// The address of a code object, and the offset of the instruction that is running in it.
 pub type RawFrame = [usize; 2];
-pub type RawFrames = SmallVec<[RawFrame; 96]>;
 
 /// Looks for an interpreter until one is there, since a job may load it late.
 #[derive(Default)]
@@ -30,20 +29,26 @@ pub struct Finder {
 }
 
 impl Finder {
-    /// Appends the frames, innermost first.
-    pub fn read_frames(&self, frames: &mut RawFrames) -> Option<&Interpreter> {
-        if self.found.get().is_none() {
-            let generation = loader::generation();
-            if self.searched_generation.load(Relaxed) != generation {
-                match Interpreter::find() {
-                    Some(found) => _ = self.found.set(found),
-                    None => self.searched_generation.store(generation, Relaxed),
-                }
+    #[inline]
+    pub fn interpreter(&self) -> Option<&Interpreter> {
+        self.found.get().or_else(|| self.search())?.as_ref().ok()
+    }
+
+    #[inline]
+    pub fn own_thread(&self) -> Option<Thread<'_>> {
+        self.interpreter().map(Thread::own)
+    }
+
+    #[cold]
+    fn search(&self) -> Option<&Result<Interpreter, String>> {
+        let generation = loader::generation();
+        if self.searched_generation.load(Relaxed) != generation {
+            match Interpreter::find() {
+                Some(found) => _ = self.found.set(found),
+                None => self.searched_generation.store(generation, Relaxed),
             }
         }
-        let interpreter = self.found.get()?.as_ref().ok()?;
-        interpreter.read_frames(frames);
-        Some(interpreter)
+        self.found.get()
     }
 
     pub fn has_found(&self) -> bool {
