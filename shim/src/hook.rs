@@ -38,9 +38,10 @@ pub enum By {
 }
 
 /// All zeros at first, so that it costs a process nothing until it is used.
+#[repr(C, align(64))]
 pub struct State {
-    targets: [AtomicUsize; SLOTS],
     pub bindings: Bindings,
+    targets: [AtomicUsize; SLOTS],
 }
 
 impl State {

@@ -113,6 +113,7 @@ pub fn abandon() {
     THREAD_ID.set(0);
 }
 
+#[inline]
 pub fn thread_id() -> u32 {
     if THREAD_ID.get() == 0 {
         // SAFETY: `gettid` takes nothing and cannot fail.
@@ -126,10 +127,12 @@ pub fn origin(stack: Arc<Stack>) -> Origin {
     Origin { stack, time: now(), thread: thread_id(), call: 0, track: None }
 }
 
+#[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().expect("another thread has panicked, and has said so")
 }
 
+#[inline]
 pub fn fail_if_told(place: Fault) {
     assert!(SETTINGS.config.fault != Some(place), "WHYOOM_FAULT asked for this");
 }
@@ -150,20 +153,29 @@ impl Watch {
         self.driver.get()
     }
 
-    #[inline(always)]
     pub fn record(&self, event: Event) {
-        self.apply(lock(&self.ledger), event);
+        self.change(|ledger| ledger.apply(event));
     }
 
     /// For an event that may be the first on its device.
-    #[inline(always)]
     pub fn record_on(&self, device: Device, event: Event) {
+        self.change_on(device, |ledger| ledger.apply(event));
+    }
+
+    /// As `record`, with no event.
+    #[inline(always)]
+    pub fn change(&self, change: impl FnOnce(&mut Ledger)) {
+        self.apply(lock(&self.ledger), change);
+    }
+
+    #[inline(always)]
+    pub fn change_on(&self, device: Device, change: impl FnOnce(&mut Ledger)) {
         let mut ledger = lock(&self.ledger);
         if !ledger.knows(device) {
             drop(ledger);
             ledger = self.open(device);
         }
-        self.apply(ledger, event);
+        self.apply(ledger, change);
     }
 
     #[cold]
@@ -191,9 +203,9 @@ impl Watch {
     }
 
     #[inline(always)]
-    fn apply(&self, mut ledger: MutexGuard<Ledger>, event: Event) {
+    fn apply(&self, mut ledger: MutexGuard<Ledger>, change: impl FnOnce(&mut Ledger)) {
         fail_if_told(Fault::Ledger);
-        ledger.apply(event);
+        change(&mut ledger);
         if ledger.has_alarm() {
             self.answer_alarms(ledger);
         }

@@ -1,10 +1,12 @@
-//! A hash map from addresses, for the chunks. It takes at most 24 bytes more than each value, where std's takes several
+//! A hash map from addresses, for the chunks. It takes at most 32 bytes more than each value, where std's takes several
 //! times the value while it grows or after many removals. The place that was freed last is used next, and so is in cache.
 
 /// Entries come in blocks, so that growing copies none.
 const BLOCK: usize = 256;
 const END: u32 = u32::MAX;
 
+/// In this order, so that a search reads one cache line of it.
+#[repr(C)]
 struct Entry<T> {
     address: u64,
     /// The next with this hash, or the next that is vacant.
@@ -13,7 +15,7 @@ struct Entry<T> {
 }
 
 pub struct AddressMap<T> {
-    /// The first entry for each hash. There is a power of two of them, and no fewer than there are entries.
+    /// The first entry for each hash. There is a power of two of them, and at least twice as many as entries.
     heads: Vec<u32>,
     blocks: Vec<Box<[Entry<T>; BLOCK]>>,
     vacant: u32,
@@ -26,6 +28,7 @@ impl<T> Default for AddressMap<T> {
 }
 
 impl<T> AddressMap<T> {
+    #[inline]
     pub fn get(&self, address: u64) -> Option<&T> {
         self.entry(self.find(address)?.1).value.as_ref()
     }
@@ -35,7 +38,7 @@ impl<T> AddressMap<T> {
     }
 
     /// The address must not be in the map.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, address: u64, value: T) {
         if self.vacant == END {
             self.grow();
@@ -45,7 +48,7 @@ impl<T> AddressMap<T> {
         self.vacant = std::mem::replace(self.entry_mut(index), Entry { address, next, value: Some(value) }).next;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, address: u64) -> Option<T> {
         let ((before, index), hash) = (self.find(address)?, self.hash(address));
         let vacant = std::mem::replace(&mut self.vacant, index);
@@ -88,8 +91,9 @@ impl<T> AddressMap<T> {
     #[cold]
     fn grow(&mut self) {
         let used = self.blocks.len() * BLOCK;
-        if self.heads.len() < used + BLOCK {
-            self.heads = vec![END; (used + BLOCK).next_power_of_two()];
+        if self.heads.len() < 2 * (used + BLOCK) {
+            self.heads.clear();
+            self.heads.resize((2 * (used + BLOCK)).next_power_of_two(), END);
             for index in 0..used as u32 {
                 let hash = self.hash(self.entry(index).address);
                 self.entry_mut(index).next = std::mem::replace(&mut self.heads[hash], index);

@@ -151,8 +151,11 @@ impl DeviceBooks {
         }
     }
 
+    #[inline]
     pub fn take_chunk(&mut self, kind: PoolKind, address: u64, mut chunk: Chunk, spot: u64) {
-        self.return_chunk(kind, address);
+        if self.pool(kind).chunks.get(address).is_some() {
+            self.return_chunk(kind, address);
+        }
         self.charge(kind, chunk.bytes, &mut chunk.origin, spot);
         self.pool(kind).chunks.add(address, chunk);
     }

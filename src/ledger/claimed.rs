@@ -22,6 +22,7 @@ pub struct Claimed {
 }
 
 impl Claimed {
+    #[inline]
     pub fn has(&self, pool: PoolKind, address: u64) -> bool {
         let claim = self.places.get(place(address)).and_then(Option::as_ref);
         claim.is_some_and(|it| it.generation == self.generation && it.pool == pool && it.addresses.contains(&address))

@@ -56,7 +56,9 @@ pub enum Key {
     Physical(u64),
 }
 
+/// With a tag of its own, two are quick to compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u8)]
 pub enum PoolKind {
     PyTorch,
     /// PyTorch with `backend:cudaMallocAsync`.

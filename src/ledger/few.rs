@@ -9,10 +9,12 @@ impl<K, V> Default for Few<K, V> {
 }
 
 impl<K: Copy + PartialEq, V> Few<K, V> {
+    #[inline]
     pub fn get(&self, key: K) -> Option<&V> {
         self.0.iter().find(|(other, _)| *other == key).map(|(_, value)| value)
     }
 
+    #[inline]
     pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
         self.0.iter_mut().find(|(other, _)| *other == key).map(|(_, value)| value)
     }

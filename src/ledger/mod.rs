@@ -50,6 +50,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    #[inline]
     pub fn knows(&self, device: Device) -> bool {
         self.devices.get(device).is_some()
     }
@@ -87,25 +88,46 @@ impl Ledger {
         self.devices.iter_mut().find_map(|(device, books)| Some((device, books.alarms.pop()?)))
     }
 
-    /// Inlined, so that a hook keeps only the arm for its own event and never builds one.
-    #[inline(always)]
+    // The next four come for every tensor. A hook calls them directly, since it takes time to build an event.
+
+    #[inline]
+    pub fn take_chunk(&mut self, pool: PoolKind, device: Device, address: u64, chunk: Chunk, spot: u64) {
+        if !self.claimed.has(pool, address) {
+            match pool.is_async() {
+                true => self.free(Key::Address(address), chunk.origin.time),
+                false => self.claim(pool, address),
+            }
+        }
+        self.books(device).take_chunk(pool, address, chunk, spot);
+    }
+
+    #[inline]
+    pub fn return_chunk(&mut self, pool: PoolKind, device: Device, address: u64) {
+        if let Some(books) = self.devices.get_mut(device) {
+            books.return_chunk(pool, address);
+        }
+    }
+
+    #[inline]
+    pub fn save(&mut self, node: Node, is_new: bool, address: u64) {
+        if let Some(chunk) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
+            self.graph.save(node, is_new, (address, chunk.origin.time));
+        }
+    }
+
+    #[inline]
+    pub fn release(&mut self, node: Node) {
+        self.graph.release(node);
+    }
+
     pub fn apply(&mut self, event: Event) {
         match event {
             Event::RegionTaken { key, region } => self.take_region(key, region),
             Event::Freed { key, began } => self.free(key, began),
             Event::ChunkTaken { pool, device, address, chunk, spot } => {
-                match pool.is_async() {
-                    true => self.free(Key::Address(address), chunk.origin.time),
-                    false if self.claimed.has(pool, address) => {}
-                    false => self.claim(pool, address),
-                }
-                self.books(device).take_chunk(pool, address, chunk, spot);
+                self.take_chunk(pool, device, address, chunk, spot)
             }
-            Event::ChunkReturned { pool, device, address } => {
-                if let Some(books) = self.devices.get_mut(device) {
-                    books.return_chunk(pool, address);
-                }
-            }
+            Event::ChunkReturned { pool, device, address } => self.return_chunk(pool, device, address),
             Event::ChunkShaped { address, shape } => {
                 let fits = |chunk: &&mut Chunk| chunk.bytes - u64::from(chunk.padding.unwrap_or(0)) == shape.bytes();
                 self.chunk_at(address).filter(fits).map(|chunk| chunk.shape.get_or_insert(shape));
@@ -153,13 +175,9 @@ impl Ledger {
                 primary.into_iter().for_each(|context| self.end_context(context, began));
             }
             Event::Backward => self.devices.values_mut().for_each(|books| books.tracks.backward()),
-            Event::Saved { node, is_new, address } => {
-                if let Some(chunk) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
-                    self.graph.save(node, is_new, (address, chunk.origin.time));
-                }
-            }
+            Event::Saved { node, is_new, address } => self.save(node, is_new, address),
             Event::NodeRetained(node) => self.graph.retain(node),
-            Event::NodeReleased(node) => self.graph.release(node),
+            Event::NodeReleased(node) => self.release(node),
             Event::Trainable(address) => {
                 // Checkpointing makes leaves of activations too.
                 if let Some(chunk) = self.chunk_at(address) {
@@ -169,6 +187,7 @@ impl Ledger {
         }
     }
 
+    #[inline]
     fn books(&mut self, device: Device) -> &mut DeviceBooks {
         self.devices.get_or_add(device, DeviceBooks::default)
     }

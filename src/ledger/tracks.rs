@@ -36,23 +36,25 @@ pub struct Clock {
 
 /// A track at one of its rises.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub struct Mark {
-    pub clock: Clock,
-    pub time: Time,
-    pub visits: u64,
-    pub rises: u64,
     pub bytes: u64,
     pub count: u64,
+    pub rises: u64,
+    pub visits: u64,
+    pub time: Time,
+    pub clock: Clock,
 }
 
 /// A track's rises since it last gave most of its memory back.
 #[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
 pub struct Climb {
+    pub last: Mark,
     pub first: Mark,
     /// Between a quarter and a half of the way. Rates are taken from here, so that a late start does not dilute them.
     pub older: Mark,
     pub newer: Mark,
-    pub last: Mark,
     /// Rises with a backward call since the one before.
     pub across_backward: u64,
     /// The most allocations between two rises.
@@ -79,18 +81,13 @@ impl Climb {
     }
 }
 
+/// What every chunk touches, up to the bytes of the climb's last mark, lies in two cache lines.
 #[derive(Clone, Debug)]
+#[repr(C, align(64))]
 pub struct Track {
     pub stack: Arc<Stack>,
-    pub climb: Climb,
-    /// The highest climb that was given back, such as a forward pass or an evaluation.
-    pub given_back: u64,
-    /// The highest climb of several rises that a backward pass gave back.
-    pub unrolled: u64,
     /// How often a request was the largest yet.
     pub records: u64,
-    pub live_bytes: u64,
-    pub live_count: u64,
     largest: u64,
     visits: u64,
     latest: Clock,
@@ -100,6 +97,13 @@ pub struct Track {
     run: u32,
     /// They all had one size, and nothing was freed between them.
     is_run_even: bool,
+    pub live_bytes: u64,
+    pub live_count: u64,
+    pub climb: Climb,
+    /// The highest climb that was given back, such as a forward pass or an evaluation.
+    pub given_back: u64,
+    /// The highest climb of several rises that a backward pass gave back.
+    pub unrolled: u64,
 }
 
 impl Track {
@@ -168,6 +172,7 @@ impl Tracks {
         self.tracks.iter().enumerate().filter_map(|(index, track)| Some((TrackId(index as u32), track.as_ref()?)))
     }
 
+    #[inline]
     pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
         let key = (Arc::as_ptr(&origin.stack) as usize, spot);
         let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
@@ -207,6 +212,7 @@ impl Tracks {
         id
     }
 
+    #[inline]
     pub fn freed(&mut self, id: TrackId, bytes: u64) {
         self.clock.frees += 1;
         let Some(track) = &mut self.tracks[id.0 as usize] else { return };

@@ -189,6 +189,13 @@ macro_rules! own_copy_of {
     }};
 }
 
+/// Asks for the cache line of any address, valid or not.
+#[inline(always)]
+pub fn prefetch(address: usize) {
+    // SAFETY: the instruction never faults.
+    unsafe { core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(address as *const i8) }
+}
+
 /// The registers of the function that this is inlined into. They describe its frame for as long as that lasts.
 #[inline(always)]
 pub fn registers() -> whyoom_core::unwind::Registers {

@@ -100,8 +100,16 @@ impl Holders {
     }
 }
 
+#[inline]
 fn on_returning(_: &Entry) {
-    if IS_GROWTH_WAITING.load(Relaxed) && IS_GROWTH_WAITING.swap(false, Relaxed) {
+    if IS_GROWTH_WAITING.load(Relaxed) {
+        walk_for_growth();
+    }
+}
+
+#[cold]
+fn walk_for_growth() {
+    if IS_GROWTH_WAITING.swap(false, Relaxed) {
         watch::observe_if_started(|watch| walk(watch, |report| report.request.is_none(), false));
     }
 }

@@ -14,38 +14,40 @@ const RUNTIME_VERSIONS: [&CStr; 3] = [c"libcudart.so.13", c"libcudart.so.12", c"
 const NOT_FOUND: c_int = 500;
 
 /// The slot that each call site is bound to, with no lock: an entry is `return address * SLOTS + slot`.
-pub struct Bindings([AtomicUsize; 64]);
+#[repr(C)]
+pub struct Bindings {
+    all: [AtomicUsize; 64],
+    /// Copies of the first to be made, which are most often all. They share a cache line with the first slots.
+    earliest: [AtomicUsize; 4],
+}
 
 impl Bindings {
     pub const fn new() -> Self {
-        Bindings([const { AtomicUsize::new(0) }; 64])
+        Bindings { all: [const { AtomicUsize::new(0) }; 64], earliest: [const { AtomicUsize::new(0) }; 4] }
     }
 
     fn places(&self, caller: usize) -> impl Iterator<Item = &AtomicUsize> {
         let first = caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58;
-        (first..first + 8).map(|index| &self.0[index % 64])
-    }
-
-    /// Where nearly every caller is.
-    #[inline(always)]
-    fn get_from_first_place(&self, caller: usize) -> Option<usize> {
-        let entry = self.places(caller).next()?.load(Acquire);
-        (entry / SLOTS == caller).then_some(entry % SLOTS)
-    }
-
-    fn get(&self, caller: usize) -> Option<usize> {
-        self.places(caller).map(|place| place.load(Acquire)).find(|entry| entry / SLOTS == caller).map(|e| e % SLOTS)
+        (first..first + 8).map(|index| &self.all[index % 64])
     }
 
     fn set(&self, caller: usize, slot: usize) {
-        if let Some(place) = self.places(caller).find(|place| place.load(Acquire) == 0).or(self.places(caller).next()) {
+        let is_vacant = |place: &&AtomicUsize| place.load(Acquire) == 0;
+        let place = self.places(caller).find(is_vacant).or(self.places(caller).next());
+        for place in place.into_iter().chain(self.earliest.iter().find(is_vacant)) {
             place.store(caller * SLOTS + slot, Release);
         }
     }
 
     pub fn clear(&self) {
-        self.0.iter().filter(|place| place.load(Acquire) != 0).for_each(|place| place.store(0, Release));
+        let places = self.all.iter().chain(&self.earliest);
+        places.filter(|place| place.load(Acquire) != 0).for_each(|place| place.store(0, Release));
     }
+}
+
+#[inline(always)]
+fn slot_among<'a>(places: impl Iterator<Item = &'a AtomicUsize>, caller: usize) -> Option<usize> {
+    places.map(|place| place.load(Acquire)).find(|entry| entry / SLOTS == caller).map(|entry| entry % SLOTS)
 }
 
 /// Chooses where a call of one of the exports goes on to.
@@ -56,8 +58,8 @@ pub fn bind(hook: &'static Hook, entry: &Entry) -> usize {
         Kind::Wrapper(_, By::Object) => unsafe { *(entry.arguments[0] as *const usize) },
         _ => entry.return_address,
     };
-    let slot =
-        hook.state.bindings.get_from_first_place(call_site(hook, caller)).map_or_else(|| search(hook, caller), Ok);
+    let slot = slot_among(hook.state.bindings.earliest.iter(), call_site(hook, caller));
+    let slot = slot.map_or_else(|| search(hook, caller), Ok);
     match hook.kind {
         Kind::Wrapper(wrapper, _) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
         Kind::Observer(observe) => {
@@ -73,14 +75,15 @@ fn call_site(hook: &Hook, caller: usize) -> usize {
     if matches!(hook.kind, Kind::Observer(_)) { caller | ((64 << 20) - 1) } else { caller }
 }
 
-#[cold]
 #[inline(never)]
 fn search(hook: &Hook, caller: usize) -> Result<usize, usize> {
-    hook.state.bindings.get(call_site(hook, caller)).map_or_else(|| bind_first(hook, caller), Ok)
+    let site = call_site(hook, caller);
+    slot_among(hook.state.bindings.places(site), site).map_or_else(|| bind_first(hook, caller), Ok)
 }
 
 /// The error is a function to go to directly.
 #[cold]
+#[inline(never)]
 fn bind_first(hook: &Hook, caller: usize) -> Result<usize, usize> {
     extern "C" fn missing() -> c_int {
         NOT_FOUND

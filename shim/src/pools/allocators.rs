@@ -67,7 +67,9 @@ impl Place {
         watch.verdicts.went_on(watch, &chunk.origin);
         let Place { pool, memory } = self;
         match memory {
-            Memory::Device(device) => watch.record_on(device, Event::ChunkTaken { pool, device, address, chunk, spot }),
+            Memory::Device(device) => {
+                watch.change_on(device, |ledger| ledger.take_chunk(pool, device, address, chunk, spot))
+            }
             _ => watch.record(Event::OffDeviceChunkTaken { pool, memory, address, chunk }),
         }
     }
@@ -75,9 +77,9 @@ impl Place {
     /// Before the pool has the chunk back, since another thread may then be given its address.
     pub fn give_back(self, watch: &Watch, address: u64) {
         let Place { pool, memory } = self;
-        watch.record(match memory {
-            Memory::Device(device) => Event::ChunkReturned { pool, device, address },
-            _ => Event::OffDeviceChunkReturned { pool, memory, address },
-        });
+        match memory {
+            Memory::Device(device) => watch.change(|ledger| ledger.return_chunk(pool, device, address)),
+            _ => watch.record(Event::OffDeviceChunkReturned { pool, memory, address }),
+        }
     }
 }

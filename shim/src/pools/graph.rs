@@ -99,7 +99,7 @@ fn save(watch: &Watch, addresses: impl Iterator<Item = u64>) {
     let (node, mut is_new) = LATEST.get();
     LATEST.set((node, false));
     let mut ledger = lock(&watch.ledger);
-    addresses.for_each(|address| ledger.apply(Event::Saved { node, is_new: std::mem::take(&mut is_new), address }));
+    addresses.for_each(|address| ledger.save(node, std::mem::take(&mut is_new), address));
 }
 
 fn on_saved(entry: &Entry) {
@@ -132,7 +132,7 @@ fn on_edge(entry: &Entry) {
 }
 
 fn on_end(entry: &Entry) {
-    watch::observe_if_started(|watch| lock(&watch.ledger).apply(Event::NodeReleased(Node(entry.arguments[0] as u64))));
+    watch::observe_if_started(|watch| lock(&watch.ledger).release(Node(entry.arguments[0] as u64)));
 }
 
 fn on_requires_grad(entry: &Entry) {

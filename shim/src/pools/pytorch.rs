@@ -115,9 +115,9 @@ fn on_chunk(entry: &Entry) {
             forget_failure(watch);
             let (stack, spot) = watch.stacks.for_chunk();
             let chunk = Chunk::new(bytes, watch::origin(stack), shapes::take(Some(bytes)));
-            watch.record_on(device, Event::ChunkTaken { pool: POOL, device, address, chunk, spot });
+            watch.change_on(device, |ledger| ledger.take_chunk(POOL, device, address, chunk, spot));
         }),
-        Err(_) => watch::observe_if_started(|watch| watch.record(Event::ChunkReturned { pool: POOL, device, address })),
+        Err(_) => watch::observe_if_started(|watch| watch.change(|ledger| ledger.return_chunk(POOL, device, address))),
     };
 }
 

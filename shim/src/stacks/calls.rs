@@ -8,7 +8,7 @@ use whyoom_core::framework::Framework;
 use whyoom_core::ledger::Origin;
 use whyoom_core::stack::Stack;
 
-use super::python::Trace;
+use super::trace::Trace;
 use super::{Known, Position, Stacks};
 use crate::hook::Call;
 use crate::settings::{SETTINGS, now};
@@ -54,7 +54,8 @@ pub fn waiting<R>(framework: Framework, call: Call<R>) -> R {
 
 impl Stacks {
     fn begin_call(&self, framework: Framework) -> u32 {
-        let (mut key, python) = (Trace::new(), self.python.own_thread());
+        let python = self.python.own_thread();
+        let mut key = Trace::default();
         python.inspect(|python| python.trace(&mut key));
         key.extend([WAITER, 0]);
         let known = &mut *lock(&self.known);
@@ -71,9 +72,10 @@ impl Stacks {
     /// The origin of what the framework is allocating for `op`, and its spot. Unless `is_exact`, the native frames are
     /// those that were first seen under the same Python frames and op.
     pub fn in_framework(&self, framework: Framework, op: &[u8], is_exact: bool) -> (Origin, u64) {
-        let (mut key, python) = (Trace::new(), self.python.own_thread());
+        let python = self.python.own_thread();
+        let mut key = Trace::default();
         python.inspect(|python| python.trace(&mut key));
-        let has_frames = !key.is_empty();
+        let has_frames = !key.words().is_empty();
         let mut known = lock(&self.known);
         let waiter = if has_frames { None } else { known.waiter(framework, op) };
         let inherited = waiter.as_ref().map(|waiter| &waiter.stack);
@@ -122,7 +124,7 @@ impl Known {
         }
         if !is_settled(&waiters) {
             waiters.retain(|waiter| {
-                let mut key = Trace::new();
+                let mut key = Trace::default();
                 end_key(&mut key, Some(&waiter.stack), op);
                 !op.is_empty() && self.interner.recall(&key).is_some()
             });

@@ -6,11 +6,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_core::stack::Stack;
 
 use super::Position;
+use super::trace::Trace;
 
 /// More than the sites of a large model, so that an ordinary job never sweeps.
 const FEWEST_BEFORE_SWEEP: usize = 1 << 15;
 
 struct Recent {
+    words: Box<[usize]>,
     stack: Arc<Stack>,
     /// Its address is in the key, and must not be reused while the key is here.
     _inherited: Option<Arc<Stack>>,
@@ -21,8 +23,8 @@ pub struct Interner {
     exact: FxHashSet<Arc<Stack>>,
     /// Stacks whose native frames are a sample, by the rest.
     samples: FxHashMap<Position, Arc<Stack>>,
-    /// The same by their traces, which cost next to nothing to read.
-    recent: FxHashMap<Box<[usize]>, Recent>,
+    /// The same by the hashes of their traces, which cost next to nothing to read.
+    recent: FxHashMap<usize, Recent>,
     live_at_last_sweep: usize,
     /// Those that were added since the last sweep, and how many may be.
     new_frames: usize,
@@ -44,16 +46,16 @@ impl Interner {
     }
 
     /// For a stack that is all in its key.
-    pub fn intern_as(&mut self, key: &[usize], stack: Stack) -> Arc<Stack> {
+    pub fn intern_as(&mut self, key: &Trace, stack: Stack) -> Arc<Stack> {
         let stack = self.intern(stack);
         self.sweep_if_due(&stack);
-        self.recent.insert(key.into(), Recent { stack: stack.clone(), _inherited: None });
+        self.recent.insert(key.hash(), Recent { words: key.words().into(), stack: stack.clone(), _inherited: None });
         stack
     }
 
-    #[inline]
-    pub fn recall(&self, key: &[usize]) -> Option<Arc<Stack>> {
-        self.recent.get(key).map(|recent| recent.stack.clone())
+    #[inline(always)]
+    pub fn recall(&self, key: &Trace) -> Option<Arc<Stack>> {
+        self.recent.get(&key.hash()).filter(|recent| *recent.words == *key.words()).map(|recent| recent.stack.clone())
     }
 
     pub fn sample(&self, position: &Position) -> Option<Arc<Stack>> {
@@ -61,11 +63,12 @@ impl Interner {
     }
 
     /// Returns the stack to use, which is another thread's if that came first.
-    pub fn remember(&mut self, key: &[usize], stack: Arc<Stack>, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
+    pub fn remember(&mut self, key: &Trace, stack: Arc<Stack>, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
         self.sweep_if_due(&stack);
         let position = Position { python: stack.python.clone(), op: stack.op.clone() };
         let stack = self.samples.entry(position).or_insert(stack).clone();
-        self.recent.insert(key.into(), Recent { stack: stack.clone(), _inherited: inherited });
+        self.recent
+            .insert(key.hash(), Recent { words: key.words().into(), stack: stack.clone(), _inherited: inherited });
         stack
     }
 

@@ -4,6 +4,7 @@ pub mod calls;
 mod interner;
 mod native;
 pub mod python;
+mod trace;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -17,7 +18,8 @@ use crate::watch::{lock, thread_id};
 use calls::Calls;
 use interner::Interner;
 use native::Unwinder;
-use python::{Codes, Finder, Interpreter, Thread, Trace};
+use python::{Codes, Finder, Interpreter, Thread};
+use trace::Trace;
 
 const MOST_TASKS: usize = 256;
 
@@ -87,10 +89,13 @@ impl Stacks {
         self.of(self.python.own_thread())
     }
 
-    #[inline]
+    #[inline(always)]
     fn of(&self, thread: Option<Thread>) -> Arc<Stack> {
-        let (mut key, op) = (Trace::new(), autograd::running());
-        thread.inspect(|thread| thread.trace(&mut key));
+        let op = autograd::running();
+        let mut key = Trace::default();
+        if let Some(thread) = thread {
+            thread.trace(&mut key);
+        }
         let mut known = lock(&self.known);
         key.push(op.map_or(0, |op| op.class));
         key.push(known.inherited(op).map_or(0, |stack| Arc::as_ptr(stack) as usize));
@@ -102,7 +107,8 @@ impl Stacks {
     }
 
     #[cold]
-    fn first_seen(&self, key: &[usize], inherited: Option<Arc<Stack>>) -> Arc<Stack> {
+    #[inline(never)]
+    fn first_seen(&self, key: &Trace, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
         let position = self.position();
         if SETTINGS.config.native_stacks || position.python.is_empty() {
             return self.whole_at(position);

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use codes::{Codes, string};
 pub use interpreter::Interpreter;
 pub use layout::{Layout, field};
-pub use thread::{Thread, Trace};
+pub use thread::Thread;
 
 use crate::loader;
 

@@ -1,14 +1,13 @@
 //! The calling thread's frames, which cannot change while it reads them.
 
-use smallvec::SmallVec;
-
 use super::layout::field;
 use super::{Interpreter, RawFrame};
+use crate::arch;
+use crate::stacks::trace::Trace;
 
 const MOST_FRAMES: usize = 10_000;
-
-/// Words that are equal only where the frames are, for as long as `Thread::codes` live.
-pub type Trace = SmallVec<[usize; 128]>;
+/// Since 3.11 a frame mostly lies just above its caller's, so those that come next can be fetched before they are known.
+const BYTES_AHEAD: [usize; 2] = [384, 448];
 
 #[derive(Clone, Copy)]
 pub struct Thread<'a> {
@@ -18,6 +17,7 @@ pub struct Thread<'a> {
 }
 
 impl<'a> Thread<'a> {
+    #[inline]
     pub fn own(interpreter: &'a Interpreter) -> Self {
         Thread { interpreter, state: interpreter.this_thread() as *const u8 }
     }
@@ -35,16 +35,27 @@ impl<'a> Thread<'a> {
         depth
     }
 
+    /// Adds words that are equal only where the frames are, for as long as their `codes` live.
+    ///
     /// Since 3.11 a frame points at its instruction, which lies inside its code object, so one word tells both.
     /// Free-threaded builds keep the instructions apart from it.
-    #[inline]
+    #[inline(always)]
     pub fn trace(self, trace: &mut Trace) {
         let layout = self.interpreter.layout;
         if layout.code_bytecode.is_some() && layout.code_bytecodes.is_none() {
             trace.extend(self.words_at(layout.frame_instruction));
         } else {
-            self.each_frame(|_, raw| (trace.extend(raw), trace.len() < 2 * MOST_FRAMES).1);
+            self.trace_in_full(trace);
         }
+    }
+
+    #[inline(never)]
+    fn trace_in_full(self, trace: &mut Trace) {
+        self.each_frame(|_, [code, offset]| {
+            trace.push(code);
+            trace.push(offset);
+            trace.words().len() < 2 * MOST_FRAMES
+        });
     }
 
     /// Those of frames that are not shown too.
@@ -71,13 +82,20 @@ impl<'a> Thread<'a> {
     }
 
     /// One word of every frame, at an offset from the layout.
-    #[inline]
+    #[inline(always)]
     fn words_at(self, offset: usize) -> impl Iterator<Item = usize> {
         let back = self.interpreter.layout.frame_back;
         // SAFETY: as above.
         let mut frame = unsafe { self.interpreter.innermost_frame(self.state as usize) };
-        // SAFETY: the frames of the calling thread are live, and have both fields.
-        let next = move || (frame != 0).then(|| unsafe { (field(frame, offset), frame = field(frame, back)).0 });
+        let next = move || {
+            let this = Some(frame).filter(|&frame| frame != 0)?;
+            BYTES_AHEAD.into_iter().for_each(|bytes| arch::prefetch(this.wrapping_sub(bytes)));
+            // SAFETY: the frames of the calling thread are live, and have both fields.
+            unsafe {
+                frame = field(this, back);
+                Some(field(this, offset))
+            }
+        };
         std::iter::from_fn(next).take(MOST_FRAMES)
     }
 }
