@@ -1,6 +1,9 @@
 //! One pool, in the form of the dump that TensorFlow's BFC allocator logs at an OOM.
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
 
 use super::put;
 use super::words::{NOT_OBSERVED, observed, place_and_op};
@@ -54,28 +57,40 @@ fn bins(out: &mut String, pool: &Pool) {
     }
 }
 
+/// Most lines differ from an earlier one only in their address, and there may be a million.
 fn by_address(out: &mut String, report: &Report, pool: &Pool) {
-    let mut places: Vec<Option<String>> = vec![None; report.stacks.len()];
+    let mut endings = FxHashMap::default();
     for chunks in pool.chunks.chunk_by(|a, b| a.region == b.region) {
         match chunks[0].region {
             Some(region) => put!(out, "Next region of size {}", pool.regions[region].bytes),
             None => put!(out, "Next region {NOT_OBSERVED}"),
         }
         for chunk in chunks {
-            let address = chunk.address.map_or("(no address)".into(), |address| format!("{address:x}"));
-            let Some(origin) = chunk.origin else {
-                put!(out, "Free  at {address} of size {}", chunk.bytes);
-                continue;
-            };
-            let stack = &report.stacks[origin.stack];
-            let location = stack.location.map(|frame| &report.frames[frame]);
-            let place = places[origin.stack].get_or_insert_with(|| place_and_op(location, stack.op.as_deref()));
-            let tensor = shape::describe(chunk.dtype.as_deref(), chunk.shape.as_deref());
-            let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor}"));
-            let saved = if chunk.saved_for_backward { ", saved for backward" } else { "" };
-            put!(out, "InUse at {address} of size {} by {place}, stack {}{tensor}{saved}", chunk.bytes, origin.stack);
+            out.push_str(if chunk.origin.is_some() { "InUse at " } else { "Free  at " });
+            match chunk.address {
+                Some(address) => _ = write!(out, "{address:x}"),
+                None => out.push_str("(no address)"),
+            }
+            let Chunk { bytes, origin, shape, dtype, saved_for_backward, .. } = chunk;
+            let likeness = (bytes, origin.map(|origin| origin.stack), shape, dtype, saved_for_backward);
+            out.push_str(endings.entry(likeness).or_insert_with(|| after_address(report, chunk)));
         }
     }
+}
+
+fn after_address(report: &Report, chunk: &Chunk) -> String {
+    let mut out = String::new();
+    let Some(origin) = chunk.origin else {
+        put!(out, " of size {}", chunk.bytes);
+        return out;
+    };
+    let stack = &report.stacks[origin.stack];
+    let place = place_and_op(stack.location.map(|frame| &report.frames[frame]), stack.op.as_deref());
+    let tensor = shape::describe(chunk.dtype.as_deref(), chunk.shape.as_deref());
+    let tensor = tensor.map_or(String::new(), |tensor| format!(", {tensor}"));
+    let saved = if chunk.saved_for_backward { ", saved for backward" } else { "" };
+    put!(out, " of size {} by {place}, stack {}{tensor}{saved}", chunk.bytes, origin.stack);
+    out
 }
 
 fn by_size(out: &mut String, pool: &Pool) {

@@ -90,7 +90,9 @@ fn lay_out(pool: &mut Pool, snapshot: &mut PoolSnapshot, pinned: &FxHashMap<u64,
     let regions: Vec<Span> = snapshot.regions.iter().map(|&(span, _)| span).collect();
     let live: Vec<Span> =
         snapshot.chunks.iter().map(|&(start, ref chunk)| Span { start, bytes: chunk.bytes }).collect();
-    for tile in chunk_map::tile(&regions, &live) {
+    let tiles = chunk_map::tile(&regions, &live);
+    pool.chunks.reserve_exact(tiles.len());
+    for tile in tiles {
         let chunk = tile.live.map(|index| &snapshot.chunks[index].1);
         let shape = chunk.and_then(|chunk| chunk.shape);
         // PyTorch tells the size of the block that it chose, and not the size that was asked for.
