@@ -1,14 +1,18 @@
-"""What scripts/bench times. It prints one JSON object of seconds."""
+"""What scripts/bench measures in PyTorch. The first argument names a function, whose figures are printed as JSON."""
 
 import contextlib
+import ctypes
 import json
+import os
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
 DEPTH, ALLOCATIONS, REPEATS = 20, 2000, 60
+COUNTED_REPEATS, THREADS = 10, 8
 
 
 def least_cpu_time(work: Callable[[], object]) -> float:
@@ -28,7 +32,7 @@ def allocate(like: torch.Tensor, depth: int) -> None:
             like.new_empty(128)
 
 
-def running() -> dict[str, float]:
+def step_and_allocations() -> tuple[Callable[[], None], Callable[[], None]]:
     layer = torch.nn.TransformerEncoderLayer(64, 4, 128, batch_first=True)
     model = torch.nn.TransformerEncoder(layer, 4).cuda()
     optimiser, batch = torch.optim.AdamW(model.parameters()), torch.zeros(2, 32, 64, device="cuda")
@@ -38,18 +42,51 @@ def running() -> dict[str, float]:
         optimiser.step()
         optimiser.zero_grad()
 
-    return {"step": least_cpu_time(step), "allocation": least_cpu_time(lambda: allocate(batch, DEPTH)) / ALLOCATIONS}
+    return step, lambda: allocate(batch, DEPTH)
 
 
-def failing(chunks: int) -> dict[str, float]:
-    kept = [torch.empty(128 * (1 + index % 4), device="cuda") for index in range(chunks)]
-    began = time.perf_counter()
+def running() -> dict[str, float]:
+    step, allocations = (least_cpu_time(work) for work in step_and_allocations())
+    return {"step": step, "allocation": allocations / ALLOCATIONS, "chunks": REPEATS * ALLOCATIONS}
+
+
+def counted(library: str) -> dict[str, float]:
+    """Has callgrind write a count for each kind of work, and prints how often that was done."""
+    callgrind, works = ctypes.CDLL(library), step_and_allocations()
+    for work in 3 * works:
+        work()
+    callgrind.start()
+    for work in works:
+        callgrind.zero()
+        for _ in range(COUNTED_REPEATS):
+            work()
+        callgrind.dump()
+    callgrind.stop()
+    chunks = COUNTED_REPEATS * ALLOCATIONS
+    return {"step": COUNTED_REPEATS, "allocation": chunks, "chunks": chunks}
+
+
+def threads() -> dict[str, float]:
+    like, tasks = torch.zeros(1, device="cuda"), 4 * THREADS
+
+    def cpu_time(count: int) -> float:
+        began = time.process_time()
+        with ThreadPoolExecutor(count) as pool:
+            list(pool.map(allocate, tasks * [like], tasks * [DEPTH]))
+        return (time.process_time() - began) / (tasks * ALLOCATIONS)
+
+    return {"one": cpu_time(1), "eight": cpu_time(THREADS), "chunks": 2 * tasks * ALLOCATIONS}
+
+
+def failing(chunks: str) -> dict[str, float]:
+    kept = [torch.empty(128 * (1 + index % 4), device="cuda") for index in range(int(chunks))]
+    wall, cpu = time.perf_counter(), time.process_time()
     with contextlib.suppress(torch.cuda.OutOfMemoryError):
         kept.append(torch.empty(1 << 40, device="cuda"))
-    return {"oom": time.perf_counter() - began}
+    return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "chunks": len(kept)}
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "recorder":
+    if "RECORDER" in os.environ:
         torch.cuda.memory._record_memory_history(max_entries=100_000)
-    print(json.dumps(failing(int(sys.argv[2])) if sys.argv[2:] else running()))
+    print(json.dumps(globals()[sys.argv[1]](*sys.argv[2:])))
