@@ -12,7 +12,8 @@ MOST_DRIFT = 256 << 10
 
 def run(shim: Path) -> bool:
     with chunk_workload() as program:
-        filled = measure(shim, [program, "filling"], SIM_MIB="4096")
+        # It would be reported as a leak, and a report's memory is not the ledger's.
+        filled = measure(shim, [program, "filling"], SIM_MIB="4096", WHYOOM_GROWTH="off")
         churned = measure(shim, [program, "churning"], SIM_MIB="4096")
     print(
         f"a live chunk: at most {filled['bytes']:.0f} B of peak resident memory, from 100,000 to {filled['chunks']:,}"

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 DEPTH, ALLOCATIONS, REPEATS = 20, 2000, 60
-COUNTED_REPEATS, THREADS = 10, 8
+COUNTED_REPEATS, THREADS = 5, 8
 
 
 def least_cpu_time(work: Callable[[], object]) -> float:
@@ -53,14 +53,16 @@ def running() -> dict[str, float]:
 def counted(library: str) -> dict[str, float]:
     """Has callgrind write a count for each kind of work, and prints how often that was done."""
     callgrind, works = ctypes.CDLL(library), step_and_allocations()
-    for work in 3 * works:
-        work()
-    callgrind.start()
-    for work in works:
-        callgrind.zero()
-        for _ in range(COUNTED_REPEATS):
-            work()
-        callgrind.dump()
+    # The first pass makes the stacks known, so it must run the very same lines.
+    for is_counted in [False, True]:
+        if is_counted:
+            callgrind.start()
+        for work in works:
+            callgrind.zero()
+            for _ in range(COUNTED_REPEATS):
+                work()
+            if is_counted:
+                callgrind.dump()
     callgrind.stop()
     chunks = COUNTED_REPEATS * ALLOCATIONS
     return {"step": COUNTED_REPEATS, "allocation": chunks, "chunks": chunks}
