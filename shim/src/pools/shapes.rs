@@ -20,21 +20,24 @@ const MOST_DIMENSIONS: usize = 16;
 enum Next {
     Unknown,
     /// With its bytes, which take long to work out from the packed sizes.
-    Tensor(Shape, u64),
+    Tensor(u64),
     /// Many ops make their result with no elements, and then resize it. `None` if there are several that differ.
     Placeholder(Option<u8>),
 }
 
 per_thread! {
     static NEXT: Next = Next::Unknown;
+    /// That of `Next::Tensor`. It is apart since it is written byte by byte, and each copy that follows at once stalls.
+    static SHAPE: Option<Shape> = None;
 }
 
 /// The shape for an allocation that has been made or has failed, unless its size says that it is some other tensor's.
+#[inline]
 pub fn take(bytes: Option<u64>) -> Option<Shape> {
-    let Next::Tensor(shape, least) = NEXT.replace(Next::Unknown) else { return None };
+    let Next::Tensor(least) = NEXT.replace(Next::Unknown) else { return None };
     // An allocator may round up to a power of two, or leave up to 20 MiB of a block unsplit.
     let most = least.saturating_mul(2).saturating_add(if least > 1 << 20 { 20 << 20 } else { 512 });
-    bytes.is_none_or(|bytes| (least..=most).contains(&bytes)).then_some(shape)
+    if bytes.is_none_or(|bytes| (least..=most).contains(&bytes)) { SHAPE.get() } else { None }
 }
 
 fn expect(sizes: usize, dimensions: usize, dtype: Option<u8>) {
@@ -54,7 +57,8 @@ fn expect(sizes: usize, dimensions: usize, dtype: Option<u8>) {
 fn tensor(dtype: u8, sizes: &[i64]) -> Option<Next> {
     let scalar = Shape::new(dtype, &[])?.bytes();
     let bytes = sizes.iter().fold(scalar, |bytes, &size| bytes.saturating_mul(size as u64));
-    Some(Next::Tensor(Shape::new(dtype, sizes)?, bytes))
+    SHAPE.set(Shape::new(dtype, sizes));
+    Some(Next::Tensor(bytes))
 }
 
 fn on_empty(entry: &Entry) {

@@ -77,6 +77,7 @@ impl Stacks {
     }
 
     /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
+    #[inline]
     pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
         let thread = self.python.own_thread();
         let stack = self.of(thread);

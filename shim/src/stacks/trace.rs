@@ -19,11 +19,23 @@ impl Trace {
         self.words.push(word);
     }
 
+    /// `SmallVec`'s own ways keep the length or the hash in memory, which doubles the time for each frame.
     #[inline(always)]
     pub fn extend(&mut self, words: impl IntoIterator<Item = usize>) {
-        let mut hash = self.hash;
-        self.words.extend(words.into_iter().inspect(|&word| hash = mix(hash, word)));
+        let mut words = words.into_iter();
+        let (mut hash, mut length, room) = (self.hash, self.words.len(), self.words.capacity());
+        let start = self.words.as_mut_ptr();
+        for word in words.by_ref().take(room - length) {
+            // SAFETY: it is within the capacity.
+            unsafe { start.add(length).write(word) };
+            (hash, length) = (mix(hash, word), length + 1);
+        }
+        // SAFETY: that many words have been written.
+        unsafe { self.words.set_len(length) };
         self.hash = hash;
+        if length == room {
+            words.for_each(|word| self.push(word));
+        }
     }
 
     pub fn words(&self) -> &[usize] {
