@@ -2,6 +2,7 @@
 
 pub mod allocators;
 pub mod autograd;
+mod clock;
 pub mod cudnn;
 pub mod cupy;
 pub mod graph;

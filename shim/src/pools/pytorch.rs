@@ -1,13 +1,13 @@
 //! PyTorch's caching allocator. It tells its profiler of every chunk and every OOM by calls across libraries, which a
 //! preload can take. They come under the allocator's lock, so the GIL must not be taken here.
 
-use whyoom_core::ledger::{Chunk, Device, Event, Memory, PoolKind, Snapshot};
+use whyoom_core::ledger::{Chunk, Device, Event, Memory, Origin, PoolKind, Snapshot};
 use whyoom_core::report::{Failure, Occasion};
 use whyoom_core::stack::Module;
 use whyoom_core::torch::OwnMemory;
 use whyoom_core::units::Bytes;
 
-use super::{autograd, exists, graph, shapes};
+use super::{autograd, clock, exists, graph, shapes};
 use crate::arch::Entry;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch};
@@ -114,7 +114,8 @@ fn on_chunk(entry: &Entry) {
         Ok(bytes) => watch::observe(|watch| {
             forget_failure(watch);
             let (stack, spot) = watch.stacks.for_chunk();
-            let chunk = Chunk::new(bytes, watch::origin(stack), shapes::take(Some(bytes)));
+            let origin = Origin { stack, time: clock::about_now(), thread: watch::thread_id(), call: 0, track: None };
+            let chunk = Chunk::new(bytes, origin, shapes::take(Some(bytes)));
             watch.change_on(device, |ledger| ledger.take_chunk(POOL, device, address, chunk, spot));
         }),
         Err(_) => watch::observe_if_started(|watch| watch.change(|ledger| ledger.return_chunk(POOL, device, address))),
