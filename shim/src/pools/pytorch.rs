@@ -1,15 +1,13 @@
 //! PyTorch's caching allocator. It tells its profiler of every chunk and every OOM by calls across libraries, which a
 //! preload can take. They come under the allocator's lock, so the GIL must not be taken here.
 
-use std::cell::Cell;
-
-use whyoom_core::ledger::{Chunk, Device, Event, Memory, PoolKind, Snapshot};
+use whyoom_core::ledger::{Chunk, Device, Event, Memory, Origin, PoolKind, Snapshot};
 use whyoom_core::report::{Failure, Occasion};
 use whyoom_core::stack::Module;
 use whyoom_core::torch::OwnMemory;
 use whyoom_core::units::Bytes;
 
-use super::{autograd, exists, graph, shapes};
+use super::{autograd, clock, exists, graph, shapes};
 use crate::arch::Entry;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch};
@@ -46,8 +44,8 @@ enum Latest {
     Raised,
 }
 
-thread_local! {
-    static LATEST: Cell<Latest> = const { Cell::new(Latest::Nothing) };
+per_thread! {
+    static LATEST: Latest = Latest::Nothing;
 }
 
 /// A driver call of the pool's has failed. That is no OOM yet: the pool will empty its cache and try again.
@@ -65,7 +63,9 @@ pub fn note_raised() {
 
 /// The thread has got memory, so it has lived through whatever failure it had.
 pub fn forget_failure(watch: &Watch) {
-    if let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing) {
+    if has_just_failed()
+        && let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing)
+    {
         watch.with_publisher(|publisher| publisher.went_on(watch::thread_id()));
     }
 }
@@ -114,10 +114,11 @@ fn on_chunk(entry: &Entry) {
         Ok(bytes) => watch::observe(|watch| {
             forget_failure(watch);
             let (stack, spot) = watch.stacks.for_chunk();
-            let chunk = Chunk::new(bytes, watch::origin(stack), shapes::take(Some(bytes)));
-            watch.record_on(device, Event::ChunkTaken { pool: POOL, device, address, chunk, spot });
+            let origin = Origin { stack, time: clock::about_now(), thread: watch::thread_id(), call: 0, track: None };
+            let chunk = Chunk::new(bytes, origin, shapes::take(Some(bytes)));
+            watch.change_on(device, |ledger| ledger.take_chunk(POOL, device, address, chunk, spot));
         }),
-        Err(_) => watch::observe_if_started(|watch| watch.record(Event::ChunkReturned { pool: POOL, device, address })),
+        Err(_) => watch::observe_if_started(|watch| watch.change(|ledger| ledger.return_chunk(POOL, device, address))),
     };
 }
 

@@ -1,0 +1,48 @@
+//! The key by which a stack is found again: the words that tell where a thread is, hashed as they are read.
+
+use smallvec::SmallVec;
+
+#[derive(Default)]
+pub struct Trace {
+    words: SmallVec<[usize; 128]>,
+    hash: usize,
+}
+
+fn mix(hash: usize, word: usize) -> usize {
+    (hash.rotate_left(5) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+impl Trace {
+    #[inline(always)]
+    pub fn push(&mut self, word: usize) {
+        self.hash = mix(self.hash, word);
+        self.words.push(word);
+    }
+
+    /// `SmallVec`'s own ways keep the length or the hash in memory, which doubles the time for each frame.
+    #[inline(always)]
+    pub fn extend(&mut self, words: impl IntoIterator<Item = usize>) {
+        let mut words = words.into_iter();
+        let (mut hash, mut length, room) = (self.hash, self.words.len(), self.words.capacity());
+        let start = self.words.as_mut_ptr();
+        for word in words.by_ref().take(room - length) {
+            // SAFETY: it is within the capacity.
+            unsafe { start.add(length).write(word) };
+            (hash, length) = (mix(hash, word), length + 1);
+        }
+        // SAFETY: that many words have been written.
+        unsafe { self.words.set_len(length) };
+        self.hash = hash;
+        if length == room {
+            words.for_each(|word| self.push(word));
+        }
+    }
+
+    pub fn words(&self) -> &[usize] {
+        &self.words
+    }
+
+    pub fn hash(&self) -> usize {
+        self.hash
+    }
+}
