@@ -19,7 +19,7 @@ pub mod process;
 pub mod publish;
 pub mod render;
 pub mod report;
-mod secrets;
+pub mod secrets;
 pub mod shape;
 pub mod stack;
 pub mod symbols;

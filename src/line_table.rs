@@ -79,3 +79,19 @@ fn signed_varint(bytes: &[u8]) -> Option<i64> {
     }
     None
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn no_table_makes_a_decoder_panic(table in prop::collection::vec(any::<u8>(), 0..40), first: i32, offset in 0..400u16) {
+            for format in [Format::Lnotab, Format::Ranges, Format::Locations] {
+                line_at(format, &table, first, offset.into());
+            }
+        }
+    }
+}

@@ -172,3 +172,16 @@ macro_rules! observers {
         })*
     };
 }
+
+/// Exports of the C library's functions. `$before` looks at each call, and gives the function that it goes on to.
+macro_rules! before {
+    ($before:ident: $($name:ident)*) => {$(
+        #[allow(non_snake_case)]
+        mod $name {
+            use super::*;
+
+            static NEXT: $crate::loader::Next = $crate::loader::Next::new($crate::hook::c_name(concat!(stringify!($name), "\0")));
+            export!($name, $before, NEXT);
+        }
+    )*};
+}

@@ -13,9 +13,11 @@ mod per_thread;
 
 mod cpython;
 mod cuda;
+mod faults;
 mod fork;
 mod holder;
 mod host;
+mod jumps;
 mod loader;
 mod pools;
 mod reporting;
@@ -30,6 +32,9 @@ mod watch;
 /// Runs in every process that inherits the preload, shells too, so it starts no thread and opens no file.
 /// Other libraries' constructors may reach the hooks before this has run.
 extern "C" fn on_load() {
+    if is_a_second_copy() {
+        return watch::stop("");
+    }
     watch::protect(|| {
         watch::set_panic_hook();
         stderr::on_load();
@@ -37,7 +42,17 @@ extern "C" fn on_load() {
         signal::install();
         fork::register();
         host::on_load();
+        faults::on_load();
     });
+}
+
+// SAFETY: the name is this library's alone.
+#[unsafe(export_name = "whyoom_is_loaded")]
+static IS_LOADED: bool = true;
+
+/// The first sees every call, and passes it on to the second.
+fn is_a_second_copy() -> bool {
+    loader::each_module(|module| module.symbol(c"whyoom_is_loaded").map(|_| !module.is_ours())).unwrap_or(false)
 }
 
 // SAFETY: the loader calls each entry of this section as a C function, which `on_load` is.

@@ -141,6 +141,7 @@ impl Watch {
     }
 
     fn with_reporter<T>(&self, work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
+        let _spare = self.secure_memory()?;
         with_reporter(|reporter| stacker::grow(STACK_BYTES, || work(reporter)))
     }
 }

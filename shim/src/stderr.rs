@@ -58,10 +58,7 @@ extern "C" fn before_dup(next: &'static Next, entry: &Entry) -> usize {
     next.address()
 }
 
-static DUP2: Next = Next::new(c"dup2");
-static DUP3: Next = Next::new(c"dup3");
-export!(dup2, before_dup, DUP2);
-export!(dup3, before_dup, DUP3);
+before!(before_dup: dup2 dup3);
 
 macro_rules! reopening {
     ($($name:ident)*) => {$(

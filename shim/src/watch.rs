@@ -21,7 +21,7 @@ use crate::pools::verdicts::Verdicts;
 use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::{Errno, SafeIo, say};
-use crate::{host, reporting, reserve, signal};
+use crate::{faults, host, reporting, reserve, signal};
 
 /// The locks are std's, which are bare futexes. parking_lot queues its waiters in a table for the whole process, which a
 /// forked child could inherit locked.
@@ -98,11 +98,27 @@ pub fn outline() -> Option<Outline> {
 /// This is the hook of the library's own copy of std. A job written in Rust keeps its own.
 pub fn set_panic_hook() {
     panic::set_hook(Box::new(|panic| {
-        if !IS_STOPPED.swap(true, Relaxed) {
-            let what = panic.to_string().replace('\n', " ");
-            say(&format!("whyoom: internal error, so this process is no longer watched; the job runs on ({what})\n"));
-        }
+        let what = panic.to_string().replace('\n', " ");
+        stop(&format!("whyoom: internal error, so this process is no longer watched; the job runs on ({what})\n"));
     }));
+}
+
+/// The hooks only forward from now on.
+pub fn stop(words: &str) {
+    if !IS_STOPPED.swap(true, Relaxed) {
+        say(words);
+    }
+}
+
+pub fn is_stopped() -> bool {
+    IS_STOPPED.load(Relaxed)
+}
+
+/// A signal handler may jump out of the shim's own code, whose locks are then never released.
+pub fn leave_by_a_jump() {
+    if IS_BUSY.get() {
+        stop("whyoom: a signal handler jumped out of a hook, so this process is no longer watched; the job runs on\n");
+    }
 }
 
 /// In a forked child. Any of the locks may be held by a thread that no longer exists.
@@ -129,7 +145,9 @@ pub fn origin(stack: Arc<Stack>) -> Origin {
 
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread has panicked, and has said so")
+    let guard = mutex.lock().expect("another thread has panicked, and has said so");
+    faults::with_a_lock_held();
+    guard
 }
 
 #[inline]
@@ -224,11 +242,17 @@ impl Watch {
         }
     }
 
+    /// For work on a snapshot.
+    pub fn secure_memory(&self) -> Option<reserve::Spare> {
+        let live = lock(&self.ledger).live_count();
+        reserve::secure((64 << 20) + 2048 * live)
+    }
+
     /// Resolves no symbols and loads nothing unless there is growth to report, so a healthy job stays as it is.
     #[cold]
     fn look(&self, device: Device, due: Due) {
         let growth = {
-            let _safe = SafeIo::begin();
+            let (_safe, Some(_spare)) = (SafeIo::begin(), self.secure_memory()) else { return };
             let snapshot = lock(&self.ledger).snapshot().devices.remove(&device).unwrap_or_default();
             warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
         };

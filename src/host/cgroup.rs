@@ -19,27 +19,7 @@ impl Cgroup {
     /// `root` is `/`, except in a test.
     pub fn find(root: &Path) -> Option<Cgroup> {
         let (own, mounts) = (read(root.join("proc/self/cgroup"))?, read(root.join("proc/self/mountinfo"))?);
-        let has_memory = |list: &str| list.split(',').any(|name| name == "memory");
-        let entries = || own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        let v1 = entries().find(|(controllers, _)| has_memory(controllers));
-        let (is_v1, name) = (v1.is_some(), v1.or_else(|| entries().find(|(controllers, _)| controllers.is_empty()))?.1);
-        let groups_under = |line: &str| {
-            let (mount, about) = line.split_once(" - ")?;
-            let (mount, about): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), about.split(' ').collect());
-            let is_right =
-                if is_v1 { about[0] == "cgroup" && has_memory(about.get(2)?) } else { about[0] == "cgroup2" };
-            let (top, place) = (unescape(mount.get(3).filter(|_| is_right)?), unescape(mount.get(4)?));
-            // A container sees its own group as the top of the mount. A group outside its namespace has `..` in its name.
-            let below = Path::new(name).strip_prefix(&top).ok()?;
-            let group = |below: &Path| {
-                let name = Path::new(&top).join(below).display().to_string();
-                let name = if name.len() > 1 { name.trim_end_matches('/').into() } else { name };
-                (root.join(place.trim_start_matches('/')).join(below), name)
-            };
-            let is_inside = below.components().all(|part| matches!(part, Component::Normal(_)));
-            is_inside.then(|| below.ancestors().map(group).collect::<Vec<_>>())
-        };
-        let groups = mounts.lines().filter_map(groups_under).max_by_key(Vec::len)?;
+        let (is_v1, groups) = groups(root, &own, &mounts)?;
         let stat = groups.last().filter(|_| is_v1).and_then(|(folder, _)| read(folder.join("memory.stat")));
         let inherited_limit = stat.and_then(|stat| field(&stat, "hierarchical_memory_limit"));
         Some(Cgroup { is_v1, groups, inherited_limit })
@@ -72,7 +52,48 @@ impl Cgroup {
     }
 }
 
+/// From the text of `/proc/self/cgroup` and of `mountinfo`. The flag is for v1.
+pub fn groups(root: &Path, own: &str, mounts: &str) -> Option<(bool, Vec<(PathBuf, String)>)> {
+    let has_memory = |list: &str| list.split(',').any(|name| name == "memory");
+    let entries = || own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let v1 = entries().find(|(controllers, _)| has_memory(controllers));
+    let (is_v1, name) = (v1.is_some(), v1.or_else(|| entries().find(|(controllers, _)| controllers.is_empty()))?.1);
+    let groups_under = |line: &str| {
+        let (mount, about) = line.split_once(" - ")?;
+        let (mount, about): (Vec<&str>, Vec<&str>) = (mount.split(' ').collect(), about.split(' ').collect());
+        let is_right = if is_v1 { about[0] == "cgroup" && has_memory(about.get(2)?) } else { about[0] == "cgroup2" };
+        let (top, place) = (unescape(mount.get(3).filter(|_| is_right)?), unescape(mount.get(4)?));
+        // A container sees its own group as the top of the mount. A group outside its namespace has `..` in its name.
+        let below = Path::new(name).strip_prefix(&top).ok()?;
+        let group = |below: &Path| {
+            let name = Path::new(&top).join(below).display().to_string();
+            let name = if name.len() > 1 { name.trim_end_matches('/').into() } else { name };
+            (root.join(place.trim_start_matches('/')).join(below), name)
+        };
+        let is_inside = below.components().all(|part| matches!(part, Component::Normal(_)));
+        is_inside.then(|| below.ancestors().map(group).collect::<Vec<_>>())
+    };
+    Some((is_v1, mounts.lines().filter_map(groups_under).max_by_key(Vec::len)?))
+}
+
 /// `mountinfo` writes these four characters in octal.
 fn unescape(text: &str) -> String {
     text.replace("\\040", " ").replace("\\011", "\t").replace("\\012", "\n").replace("\\134", "\\")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_group_is_never_looked_for_outside_its_mount(
+            own in "((0:|4:memory):(/|\\.\\.|a|é){0,6}\n){1,2}",
+            mounts in "(1 2 0:3 (/|a|\\.\\.|\\\\040){0,3} /m ?(rw)? - (cgroup2?)?( x)?( memory)?\n){1,2}",
+        ) {
+            for (folder, _) in groups(Path::new("/"), &own, &mounts).map(|(_, groups)| groups).unwrap_or_default() {
+                assert!(folder.starts_with("/m") && !folder.components().any(|part| part == Component::ParentDir));
+            }
+        }
+    }
 }

@@ -92,8 +92,11 @@ impl<T> AddressMap<T> {
     fn grow(&mut self) {
         let used = self.blocks.len() * BLOCK;
         if self.heads.len() < 2 * (used + BLOCK) {
+            let count = (2 * (used + BLOCK)).next_power_of_two();
+            // It may be too large for the shim's reserve. A panic only ends the watching, where a failed `resize` aborts.
             self.heads.clear();
-            self.heads.resize((2 * (used + BLOCK)).next_power_of_two(), END);
+            self.heads.try_reserve_exact(count).expect("there is no memory for the table of chunks");
+            self.heads.resize(count, END);
             for index in 0..used as u32 {
                 let hash = self.hash(self.entry(index).address);
                 self.entry_mut(index).next = std::mem::replace(&mut self.heads[hash], index);

@@ -73,6 +73,12 @@ impl Ledger {
         pool.map_or(0, |pool| pool.stats.in_use)
     }
 
+    /// Regions and chunks.
+    pub fn live_count(&self) -> usize {
+        let chunks = self.devices.iter().map(|(_, books)| books.tracks.clock.allocations - books.tracks.clock.frees);
+        self.regions.len() + chunks.sum::<u64>() as usize
+    }
+
     /// Answers `Alarm::Piles` with the bytes of growth that were reported, if any.
     pub fn looked(&mut self, device: Device, reported: Option<u64>) {
         self.books(device).looked(reported);

@@ -10,6 +10,8 @@ long simSetting(const char *name, long fallback);
 size_t simTotalBytes(void);
 size_t simOwnBytes(int physical);
 size_t simOtherBytes(int physical);
+// Prints the address and the size of each block that is live.
+void simPrintBlocks(void);
 int simContextCount(void);
 // Calls that reached the driver in a child that was forked after cuInit.
 int simCallsAfterFork(void);

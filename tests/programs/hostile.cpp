@@ -222,12 +222,7 @@ static void stress() {
     }
     for (auto &thread : threads) thread.join();
     SHOW(failures);
-    for (auto &memory : kept) {
-        CUdeviceptr start;
-        size_t bytes;
-        OK(cuMemGetAddressRange(&start, &bytes, (CUdeviceptr)memory.load()));
-        printf("%llu %zu\n", start, bytes);
-    }
+    simPrintBlocks();
 }
 
 int main(int, char **argv) {

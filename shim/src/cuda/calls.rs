@@ -17,6 +17,10 @@ per_thread! {
     static INNER_FAILURE: Option<(&'static str, Option<Device>)> = None;
 }
 
+pub fn leave_all() {
+    IS_INSIDE.set(false);
+}
+
 /// Forwards the call. The flag is false for a call inside another, which the outer one accounts for.
 fn forward(call: Call) -> (Status, bool) {
     struct Leave(bool);

@@ -1,7 +1,7 @@
 //! The driver layer: CUDA's own entry points, in the runtime and in the driver.
 
 mod arrays;
-mod calls;
+pub mod calls;
 mod contexts;
 pub mod driver;
 pub mod lookup;

@@ -132,7 +132,7 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     let Some(mut waiting) = watch.with_publisher(|publisher| publisher.take_waiting(is_wanted)).flatten() else {
         return;
     };
-    let (began, _safe) = (Instant::now(), SafeIo::begin());
+    let (began, _safe, Some(_spare)) = (Instant::now(), SafeIo::begin(), watch.secure_memory()) else { return };
     if SETTINGS.config.holder {
         let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
         match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {

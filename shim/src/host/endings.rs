@@ -45,20 +45,8 @@ extern "C" fn before_exec(next: &'static Next, _: &Entry) -> usize {
     next.address()
 }
 
-/// The C library's forms of `exec` call each other directly, so each has a row.
-macro_rules! before {
-    ($before:ident: $($name:ident)*) => {$(
-        #[allow(non_snake_case)]
-        mod $name {
-            use super::*;
-
-            static NEXT: Next = Next::new(crate::hook::c_name(concat!(stringify!($name), "\0")));
-            export!($name, $before, NEXT);
-        }
-    )*};
-}
-
 before!(before_exit: _exit _Exit quick_exit);
+// The C library's forms of `exec` call each other directly, so each has a row.
 before!(before_exec: execve execv execvp execvpe execl execlp execle fexecve);
 before!(before_kill: kill);
 

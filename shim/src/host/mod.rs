@@ -140,6 +140,9 @@ impl Sampler {
     /// `None` on a thread that has the lock already: the shim's own blocks, which it frees there, are never samples.
     fn with_heap<T>(&self, work: impl FnOnce(&mut Heap) -> T) -> Option<T> {
         let _errno = Errno::keep();
+        if watch::is_stopped() {
+            return None;
+        }
         let locked = || self.heap.lock().ok().map(|mut heap| work(&mut heap));
         Thread::own().locking_out(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked)).ok())??
     }

@@ -13,7 +13,7 @@ use std::{mem, ptr};
 use whyoom_core::host::procfs::Stat;
 
 use super::{SAMPLER, Sampler, is_owner, lookout, pause};
-use crate::unnoticed::{self, say, spawn, wait_until};
+use crate::unnoticed::{self, say, spawn, try_lock_for, wait_until};
 use crate::{reserve, watch};
 
 pub const THREADS: u64 = 2;
@@ -142,7 +142,7 @@ fn leave_the_descriptors() {
 
 fn relay(text: &str) {
     let Some(Sampler { watcher, .. }) = SAMPLER.get().filter(|_| !text.is_empty()) else { return };
-    watcher.speech.lock().into_iter().for_each(|mut speech| *speech += text);
+    try_lock_for(&watcher.speech, SLOWEST_TICK).into_iter().for_each(|mut speech| *speech += text);
     watcher.is_speaking.store(true, SeqCst);
     watcher.speech_bell.ring();
     wait_until(SLOWEST_TICK, || !watcher.is_speaking.load(SeqCst));

@@ -54,6 +54,10 @@ impl Drop for Scope {
     }
 }
 
+pub fn leave_all() {
+    INSIDE.set(None);
+}
+
 pub fn current() -> Option<Inside> {
     INSIDE.get()
 }

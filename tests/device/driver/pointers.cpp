@@ -1,5 +1,6 @@
 // What lies at an address.
 #include <algorithm>
+#include <cstdio>
 
 #include "state.h"
 
@@ -35,4 +36,9 @@ CUresult cuPointerGetAttribute(void *answer, CUpointer_attribute asked, CUdevice
     TRY(check_capture());
     REQUIRE(block_at(address));
     return cuPointerGetAttributes(1, &asked, &answer, address);
+}
+
+void simPrintBlocks() {
+    std::lock_guard held(driver().lock);
+    for (const auto &[address, block] : driver().blocks) printf("%llu %zu\n", address, block.bytes);
 }

@@ -1,0 +1,14 @@
+//! `longjmp` passes a hook's frame with no clean-up, so what the thread has noted of the calls that it is inside is dropped here.
+
+use crate::arch::Entry;
+use crate::loader::Next;
+use crate::{cuda, pools, watch};
+
+extern "C" fn before_jump(next: &'static Next, _: &Entry) -> usize {
+    cuda::calls::leave_all();
+    pools::scope::leave_all();
+    watch::leave_by_a_jump();
+    next.address()
+}
+
+before!(before_jump: longjmp _longjmp siglongjmp __longjmp_chk);
