@@ -6,15 +6,16 @@ use crate::process;
 use crate::report::{DeviceProbe, ProcessProbe};
 
 /// Loaded at the first report and then kept: unloading a library that may have started threads is not safe.
+/// It is boxed since it is too large to be moved about on a small stack.
 #[derive(Default)]
-pub struct Nvml(Option<nvml_wrapper::Nvml>);
+pub struct Nvml(Option<Box<nvml_wrapper::Nvml>>);
 
 impl Nvml {
     /// Adds the device's processes to what the driver said, and its sizes where the driver could not say.
     pub fn complete(&mut self, probe: &mut DeviceProbe) {
         let Some(uuid) = &probe.uuid else { return };
         if self.0.is_none() {
-            self.0 = nvml_wrapper::Nvml::init().ok();
+            self.0 = nvml_wrapper::Nvml::init().ok().map(Box::new);
         }
         let Some(nvml) = &self.0 else { return };
         // By UUID, since NVML's indexes ignore CUDA_VISIBLE_DEVICES.

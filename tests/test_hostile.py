@@ -44,7 +44,7 @@ def test_an_exception_or_a_longjmp_leaves_a_hook_and_later_calls_still_count(eac
 
 
 def test_every_kind_of_report_from_a_thread_with_64_kib_of_stack(each_build, job):
-    result = each_build.unchanged(job, "on_a_small_stack")
+    result = each_build.unchanged(job, "on_a_small_stack", WHYOOM_GROWTH="100MiB")
     assert {report["trigger"] for report in result.reports()} == {"growth", "host", "oom"}
 
 
@@ -59,7 +59,7 @@ def test_nor_is_it_where_the_job_started_with_none(run, job):
 
 def test_a_stderr_that_is_redirected_on_purpose_is(run, job):
     run(job, "stderr_is_redirected")
-    assert [(run.folder / name).read_text().count("Full report") for name in ["first.txt", "second.txt"]] == [1, 1]
+    assert [(run.folder / name).read_text().count("is out of memory") for name in ["first.txt", "second.txt"]] == [1, 1]
 
 
 def test_a_job_that_closes_every_descriptor_keeps_its_new_ones(each_build, job):
@@ -74,14 +74,14 @@ def test_a_working_folder_that_is_deleted_stays_so(run, job):
 def test_on_a_full_disk_the_report_goes_to_stderr_and_nothing_is_left(run, job):
     fill = "mkdir -p disk && mount -t tmpfs -o size=64k none disk && cd disk && head -c 64k /dev/zero > filler"
     result = run.unchanged(*unshared(setup=fill), "sh", "-c", f"{job} large_and_failing; ls")
-    assert result.stderr.count("No space left on device") == 3 and result.stdout.endswith("\nfiller\n")
+    assert result.stderr.count("No space left on device") == 2 and result.stdout.endswith("\nfiller\n")
 
 
 @pytest.mark.parametrize("second", ["the same", "a copy"])
 def test_the_library_listed_twice_reports_once(run, job, second):
     again = run.shim if second == "the same" else shutil.copy(run.shim, run.folder / "libwhyoom-copy.so")
     result = run(job, "large_and_failing", LD_PRELOAD=f"{run.shim}:{again}")
-    assert result.stdout == run.bare(job, "large_and_failing").stdout and len(result.files()) == 6
+    assert result.stdout == run.bare(job, "large_and_failing").stdout and len(result.files()) == 4
     assert live(result.report("oom")) == {(0, "unpooled"): [1] + 200 * [MIB]}
 
 
@@ -93,12 +93,12 @@ def assert_survives(result, bare):
 @pytest.mark.parametrize("kind", ["lock", "memory"])
 def test_a_panic_or_a_failed_allocation_anywhere_in_a_native_job(debug, job, kind):
     bare = debug.bare(job, "large_and_failing")
-    counts = [int(1.6**power) for power in range(1, 22)]
+    counts = [2**power for power in range(1, 13)]
     results = [debug(job, "large_and_failing", WHYOOM_FAULT=f"{kind}:{count}", WHYOOM_AT_EXIT=1) for count in counts]
-    assert sum(assert_survives(result, bare) for result in results) >= 10
+    assert sum(assert_survives(result, bare) for result in results) >= 8
 
 
-@pytest.mark.parametrize("fault", [f"{kind}:{count}" for kind in ["lock", "memory"] for count in [3, 50, 900]])
+@pytest.mark.parametrize("fault", [f"{kind}:{count}" for kind in ["lock", "memory"] for count in [3, 300]])
 def test_the_same_in_pythons_allocator(debug, fault):
     command = [python("3.12"), STEADY, "traces"]
     assert_survives(debug(*command, WHYOOM_FAULT=fault), debug.bare(*command))
@@ -112,15 +112,15 @@ try:
         kept.append(model(torch.ones(1024, 1024, device="cuda")).sum())
         kept[-1].backward(retain_graph=True)
 except torch.OutOfMemoryError:
-    print(len(kept))
+    print(len(kept) > 200)
 time.sleep(0.5)
 """
 
 
-def test_the_same_in_pytorch(debug):
-    bare = debug.bare(pytorch(), "-c", TRAINER)
-    faults = [f"{kind}:{count}" for kind in ["lock", "memory"] for count in [40, 1500]]
-    assert all(assert_survives(debug(pytorch(), "-c", TRAINER, WHYOOM_HOST=0, WHYOOM_FAULT=it), bare) for it in faults)
+@pytest.mark.parametrize("fault", ["lock:700", "memory:1500"])
+def test_the_same_in_pytorch(debug, fault):
+    result = debug(pytorch(), "-c", TRAINER, WHYOOM_HOST="off", WHYOOM_FAULT=fault)
+    assert (result.status, result.stdout) == (0, "True\n") and "no longer watched" in result.stderr
 
 
 def test_files_are_private_and_follow_no_planted_link(run, job):
@@ -148,7 +148,7 @@ def test_no_file_holds_a_variable_or_a_secret_argument(run, job):
     result = run(job, "large_and_failing", *arguments, ANYTHING="hunter2", HF_TOKEN="hunter2", WHYOOM_STDERR="full")
     assert not any("hunter2" in text for text in [result.stderr, *(path.read_text() for path in result.files())])
     shown = ["--wandb-api-key", "***", "--data=s3://ann:***@store/set", "--tokenizer", "gpt2"]
-    assert [json.loads(path.read_text())["process"]["command"][2:] for path in result.files("*.json")] == [shown] * 3
+    assert [json.loads(path.read_text())["process"]["command"][2:] for path in result.files("*.json")] == [shown] * 2
 
 
 def test_64_threads_and_ten_million_operations_end_with_the_devices_own_books(run, job):

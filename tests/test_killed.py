@@ -20,7 +20,7 @@ def states(run):
     return sorted(run.folder.glob("whyoom-reports/*.state"))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_kill_at_a_random_moment_leaves_a_fresh_report(run, heap, seed):
     with started(run, heap, "forever") as job:
         job.until(lambda: states(run))

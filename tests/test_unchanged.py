@@ -35,7 +35,8 @@ def client(run, major):
 
 @pytest.mark.parametrize("scenario", ["last_error", "errno_and_dlerror", "contexts", "signals_and_threads"])
 def test_the_jobs_state_is_the_same_after_a_report(run, job, scenario):
-    assert run.unchanged(job, scenario, SIM_DEVICES=2).reports("oom")
+    # Watching host RAM takes threads.
+    assert run.unchanged(job, scenario, SIM_DEVICES=2, WHYOOM_HOST=scenario != "signals_and_threads").reports("oom")
 
 
 def test_rtld_next_and_rtld_default_stay_relative_to_their_caller(run, host):

@@ -21,7 +21,7 @@ const NO_MEMORY: &str =
 
 /// It is there from the first use of CUDA or the first sample.
 static STANDING: Region = Region::new();
-/// It is there while a report on a device is made, which may take far more.
+/// It is there while a report is made, which may take far more.
 static SPARE: Region = Region::new();
 static SPARE_USERS: AtomicUsize = AtomicUsize::new(0);
 static BALLAST_START: AtomicUsize = AtomicUsize::new(0);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
 use rustc_hash::FxHashMap;
 
@@ -25,37 +25,45 @@ const MOST_IN_A_WINDOW: u64 = 100;
 
 /// Tells `free`, with no lock, that a block was never sampled. It counts the samples by a hash of their addresses.
 #[repr(C)]
-pub struct Filter([AtomicU8; 1 << 16]);
+pub struct Filter {
+    /// Which counters are not zero. `free` reads only this, which is small enough to stay in the cache.
+    bits: [AtomicU64; COUNTERS / 64],
+    counters: [AtomicU8; COUNTERS],
+}
+
+const COUNTERS: usize = 1 << 16;
 
 impl Filter {
     pub const MULTIPLIER: u32 = 0x61c8_8647;
 
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Filter {
-        Filter([const { AtomicU8::new(0) }; 1 << 16])
+        Filter { bits: [const { AtomicU64::new(0) }; COUNTERS / 64], counters: [const { AtomicU8::new(0) }; COUNTERS] }
     }
 
     #[inline(always)]
-    fn counter(&self, address: usize) -> &AtomicU8 {
-        &self.0[((address as u32).wrapping_mul(Self::MULTIPLIER) >> 16) as usize]
+    fn hash(address: usize) -> usize {
+        ((address as u32).wrapping_mul(Self::MULTIPLIER) >> 16) as usize
     }
 
     #[inline(always)]
     pub fn may_hold(&self, address: usize) -> bool {
-        self.counter(address).load(Relaxed) != 0
+        let hash = Self::hash(address);
+        self.bits[hash / 64].load(Relaxed) >> (hash % 64) & 1 == 1
     }
 
-    /// Only under the heap's lock. A counter that is full stays so.
+    /// Only under the heap's lock. A counter that is full stays so, and one whose bit is clear counts as zero.
     fn count(&self, address: usize, change: i8) {
-        let counter = self.counter(address);
-        if counter.load(Relaxed) != u8::MAX {
-            counter.store(counter.load(Relaxed).saturating_add_signed(change), Relaxed);
-        }
+        let hash = Self::hash(address);
+        let before = if self.may_hold(address) { self.counters[hash].load(Relaxed) } else { 0 };
+        let count = if before == u8::MAX { before } else { before.saturating_add_signed(change) };
+        let (word, bit) = (&self.bits[hash / 64], 1 << (hash % 64));
+        self.counters[hash].store(count, Relaxed);
+        word.store(if count > 0 { word.load(Relaxed) | bit } else { word.load(Relaxed) & !bit }, Relaxed);
     }
 
-    /// For a forked child. It writes to no page that it need not.
     pub fn clear(&self) {
-        self.0.iter().filter(|counter| counter.load(Relaxed) != 0).for_each(|counter| counter.store(0, Relaxed));
+        self.bits.iter().for_each(|word| word.store(0, Relaxed));
     }
 }
 

@@ -10,13 +10,13 @@ use whyoom_core::host::procfs::Status;
 use whyoom_core::host::state::{Freshness, Identity, State, Upkeep};
 use whyoom_core::process;
 use whyoom_core::publish::Folder;
-use whyoom_core::report::{Host, Reason, Refusal, Sketch, Sketcher};
+use whyoom_core::report::{Host, Reason, Refusal, Report, Sketch, Sketcher};
 
 use super::{Sampler, allocators, children, growth, objects, probes, state_file};
-use crate::reporting;
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{say, try_lock_for};
 use crate::watch::{self, lock};
+use crate::{reporting, reserve};
 
 /// For blocks that have been probed before.
 const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
@@ -66,6 +66,12 @@ pub fn with_lookout(sampler: &Sampler, longest_wait: Duration, work: impl FnOnce
     if let Some(mut lookout) = try_lock_for(&sampler.lookout, longest_wait) {
         work(&mut lookout);
     }
+}
+
+/// Under `ulimit -v` a spare would be taken from the job, and the files that are read are kept small instead.
+fn finish(sketch: Sketch) -> Report {
+    let _spare = probes::address_space_limit().is_none().then(|| reserve::secure(256 << 20));
+    sketch.finish_in_the_job()
 }
 
 impl Lookout {
@@ -146,7 +152,7 @@ impl Lookout {
 
     pub fn report(&mut self, sampler: &Sampler, reason: Reason, refusal: Option<&Refusal>, is_quiet: bool) {
         let host = Host { reason: Some(reason), ..self.monitor.host.clone() };
-        let report = self.sketch(sampler, host, refusal).finish_in_the_job();
+        let report = finish(self.sketch(sampler, host, refusal));
         reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, is_quiet)));
     }
 
@@ -154,7 +160,7 @@ impl Lookout {
     fn report_child(&mut self, sampler: &Sampler, child: u32) -> bool {
         let host = Host { reason: Some(Reason::ChildKilled), killed_child: Some(child), ..self.monitor.host.clone() };
         let was_seen = self.monitor.members.iter().any(|member| member.pid == child);
-        let report = was_seen.then(|| self.sketch(sampler, host, None).finish_in_the_job());
+        let report = was_seen.then(|| finish(self.sketch(sampler, host, None)));
         let publish = |report| reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, false)));
         report.filter(|report| !report.findings.is_empty()).and_then(publish).is_some()
     }

@@ -35,7 +35,7 @@ impl Place {
             libc::stat(c"/proc/self/ns/pid".as_ptr(), &mut namespace);
             (system.nodename.map(|byte| byte as u8), namespace.st_ino)
         };
-        let mut place = Place([0; _]);
+        let mut place = Place([0; 1024]);
         let mut out = Cursor::new(&mut place.0[..1023]);
         out.write_all(SETTINGS.folder.as_os_str().as_bytes()).and_then(|()| out.write_all(b"/")).ok()?;
         state::write_name(&mut out, CStr::from_bytes_until_nul(&system).ok()?.to_bytes(), pid, namespace).ok()?;
