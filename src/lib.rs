@@ -9,9 +9,11 @@
 pub mod chunk_map;
 pub mod config;
 pub mod diagnose;
+pub mod diff;
 pub mod framework;
 pub mod holder;
 pub mod host;
+pub mod job;
 pub mod ledger;
 pub mod line_table;
 pub mod nvml;

@@ -1,6 +1,10 @@
 //! The `whyoom` command.
 
 mod aftermath;
+mod check;
+mod diff;
+mod doctor;
+mod library;
 mod report;
 mod run;
 
@@ -16,6 +20,14 @@ enum Command {
     Run(Box<run::Arguments>),
     /// Draw saved reports again
     Report(report::Arguments),
+    /// Show what changed between two reports, by site
+    Diff(diff::Arguments),
+    /// Run a command, and fail if its GPU memory goes over a budget
+    Check(Box<check::Arguments>),
+    /// Say what will be seen on this machine, and in a command
+    Doctor(doctor::Arguments),
+    /// Print the library's path, for LD_PRELOAD
+    Path(library::Arguments),
 }
 
 const EXAMPLES: &str = "Examples:
@@ -27,6 +39,10 @@ fn main() -> ExitCode {
     match Command::parse() {
         Command::Run(arguments) => run::run(*arguments),
         Command::Report(arguments) => report::report(arguments),
+        Command::Diff(arguments) => diff::diff(arguments),
+        Command::Check(arguments) => check::check(*arguments),
+        Command::Doctor(arguments) => doctor::doctor(arguments),
+        Command::Path(arguments) => library::path(arguments),
     }
 }
 

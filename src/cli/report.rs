@@ -26,6 +26,10 @@ enum Format {
     Summary,
     /// An array of the reports, oldest first
     Json,
+    Html,
+    Markdown,
+    Pytorch,
+    Pprof,
 }
 
 pub fn report(arguments: Arguments) -> ExitCode {
@@ -48,6 +52,13 @@ fn print(reports: &[Report], format: Format) -> io::Result<()> {
     if format == Format::Json {
         serde_json::to_writer(&mut out, reports)?;
         writeln!(out)?;
+    } else if format == Format::Html {
+        out.write_all(render::html(reports).as_bytes())?;
+    } else if format == Format::Markdown {
+        out.write_all(render::markdown(reports).as_bytes())?;
+    } else if let Some(lead) = whyoom_core::job::processes(reports).first().filter(|_| format as u8 >= 5) {
+        let draw = if format == Format::Pprof { render::pprof } else { render::pytorch };
+        out.write_all(&draw(lead).map_err(io::Error::other)?)?;
     } else {
         let draw = if format == Format::Text { render::log } else { render::summary };
         for (index, report) in reports.iter().enumerate() {

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, ExitStatus};
 
 use whyoom_core::config::Config;
 
@@ -20,64 +20,66 @@ const CANNOT_EXECUTE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// Each flag sets the variable of its name: --at-exit is WHYOOM_AT_EXIT.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Arguments {
     /// Where reports go [default: whyoom-reports]
     #[arg(long)]
-    dir: Option<OsString>,
+    pub dir: Option<OsString>,
     /// Report when the memory that survives each step has risen by this much [default: 10%]
     #[arg(long, value_name = "SIZE")]
-    growth: Option<OsString>,
+    pub growth: Option<OsString>,
     /// Report when the memory in use first passes this level
     #[arg(long, value_name = "SIZE")]
-    watermark: Option<OsString>,
+    pub watermark: Option<OsString>,
     /// Report on this signal, such as USR2
     #[arg(long)]
-    signal: Option<OsString>,
+    pub signal: Option<OsString>,
     /// Report at exit, with the peak
     #[arg(long, value_name = "SWITCH", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
-    at_exit: Option<OsString>,
+    pub at_exit: Option<OsString>,
     /// What goes to stderr: summary, full or off [default: summary]
     #[arg(long, value_name = "AMOUNT")]
-    stderr: Option<OsString>,
+    pub stderr: Option<OsString>,
     /// Reports kept for each process [default: 20]
     #[arg(long, value_name = "COUNT")]
-    max_reports: Option<OsString>,
+    pub max_reports: Option<OsString>,
     /// Capture native frames for every tensor, and not only for the first at each site (slow)
     #[arg(long, value_name = "SWITCH", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
-    native_stacks: Option<OsString>,
+    pub native_stacks: Option<OsString>,
     /// Search Python's objects for the variable that holds the memory [default: on]
     #[arg(long, value_name = "SWITCH")]
-    holder: Option<OsString>,
+    pub holder: Option<OsString>,
     /// Watch host RAM [default: on]
     #[arg(long, value_name = "SWITCH")]
-    host: Option<OsString>,
+    pub host: Option<OsString>,
     /// The level of host RAM at which the job will be killed [default: the cgroup's limit, else RAM]
     #[arg(long, value_name = "SIZE")]
-    host_limit: Option<OsString>,
+    pub host_limit: Option<OsString>,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 }
 
 pub fn run(arguments: Arguments) -> ExitCode {
-    let (status, message) = match prepare(&arguments) {
-        Ok((mut command, config)) => {
-            let aftermath = Aftermath::expect();
-            let error = match whyoom_launch::run(&mut command) {
-                Ok((pid, status)) => {
-                    aftermath.settle(&config, pid, status);
-                    whyoom_launch::end_as(status)
-                }
-                Err(error) => error,
-            };
-            let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
-            (status, format!("cannot run {}: {error}", arguments.command[0].display()))
+    match launch(&arguments) {
+        Ok(status) => whyoom_launch::end_as(status),
+        Err((status, message)) => {
+            complain(message);
+            status.into()
         }
-        Err(failure) => failure,
-    };
-    complain(message);
-    status.into()
+    }
+}
+
+/// Runs the command to its end. An error has the status to end with.
+pub fn launch(arguments: &Arguments) -> Result<ExitStatus, (u8, String)> {
+    let (mut command, config) = prepare(arguments)?;
+    let aftermath = Aftermath::expect();
+    let (pid, status) = whyoom_launch::run(&mut command).map_err(|error| {
+        let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
+        (status, format!("cannot run {}: {error}", arguments.command[0].display()))
+    })?;
+    aftermath.settle(&config, pid, status);
+    Ok(status)
 }
 
 fn prepare(arguments: &Arguments) -> Result<(Command, Config), (u8, String)> {

@@ -3,7 +3,11 @@
 mod bfc;
 mod findings;
 mod host;
+mod html;
 mod log;
+mod markdown;
+mod pprof;
+mod pytorch;
 mod summary;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -11,7 +15,11 @@ mod words;
 
 pub use findings::verdict;
 pub use host::{by_signal, limit_name};
+pub use html::html;
 pub use log::log;
+pub use markdown::markdown;
+pub use pprof::pprof;
+pub use pytorch::pytorch;
 pub use summary::{headline, summary};
 pub use words::{counted, other_process, printable};
 

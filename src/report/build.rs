@@ -115,6 +115,7 @@ impl Report {
             managed: Vec::new(),
             off_device_pools: Vec::new(),
             sites: Vec::new(),
+            timelines: Vec::new(),
             stacks: Vec::new(),
             frames: Vec::new(),
         }

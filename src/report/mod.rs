@@ -13,6 +13,7 @@ mod sites;
 mod sketch;
 mod source;
 mod stacks;
+mod timeline;
 
 use std::borrow::Cow;
 
@@ -25,6 +26,7 @@ pub use findings::{Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
 pub use load::{LoadError, load, load_all};
 pub use sketch::{Refusal, Sketch, Sketcher};
+pub use timeline::{Band, Timeline};
 
 pub const SCHEMA: u32 = 1;
 
@@ -60,6 +62,8 @@ pub struct Report {
     pub off_device_pools: Vec<Pool>,
     /// Largest first.
     pub sites: Vec<Site>,
+    #[serde(default)]
+    pub timelines: Vec<Timeline>,
     pub stacks: Vec<Stack>,
     pub frames: Vec<Frame>,
 }
@@ -358,7 +362,7 @@ pub struct Frame {
 
 impl Frame {
     /// Equal for frames on one line. One native line may make several calls, each at its own offset.
-    fn line_key(&self) -> impl Ord + '_ {
+    pub fn line_key(&self) -> impl Ord + '_ {
         (&self.file, self.line, &self.function, &self.module, self.offset.filter(|_| self.line.is_none()))
     }
 }

@@ -1,0 +1,5 @@
+use crate::report::Report;
+
+pub fn pprof(_: &Report) -> Result<Vec<u8>, String> {
+    todo!()
+}
