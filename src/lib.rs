@@ -6,6 +6,7 @@
 //!
 //! The hooks are in the `shim` package.
 
+pub mod check;
 pub mod chunk_map;
 pub mod config;
 pub mod diagnose;

@@ -198,6 +198,10 @@ impl Watch {
 
     #[cold]
     fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
+        if SETTINGS.config.at_exit {
+            let _safe = SafeIo::begin();
+            whyoom_core::check::roll::sign(&SETTINGS.folder, SETTINGS.started);
+        }
         let thresholds = thresholds(self.total_memory(device));
         let mut ledger = lock(&self.ledger);
         ledger.open(device, thresholds);

@@ -8,6 +8,7 @@ mod few;
 mod graph;
 mod off_device;
 mod outline;
+mod piles;
 mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;

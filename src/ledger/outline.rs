@@ -27,7 +27,7 @@ pub struct DeviceOutline {
     pub unpooled: Vec<Share>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Share {
     pub stack: Arc<Stack>,
     pub bytes: u64,

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::books::Pool;
 use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
-use super::{Track, TrackId};
+use super::{Share, Track, TrackId, piles};
 use crate::chunk_map::Span;
 use crate::stack::Stack;
 
@@ -34,6 +34,10 @@ pub struct DeviceSnapshot {
     pub tracks: Vec<(TrackId, Track)>,
     /// The stack of every track that a loop has come round to, with the count of allocations at its latest.
     pub repeats: Vec<(Arc<Stack>, u64)>,
+    /// The most visits of any track.
+    pub steps: u64,
+    /// What has grown over the whole run.
+    pub piles: Vec<Share>,
     /// The chunks that autograd pins, by address.
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
@@ -99,6 +103,8 @@ impl Ledger {
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
+                steps: books.tracks.iter().map(|(_, track)| track.visits).max().unwrap_or(0),
+                piles: books.tracks.iter().filter_map(|(_, track)| piles::growth(track, &books.tracks.clock)).collect(),
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::piles::Summit;
 use super::{Origin, Time};
 use crate::stack::{Role, Stack};
 
@@ -89,7 +90,7 @@ pub struct Track {
     /// How often a request was the largest yet.
     pub records: u64,
     largest: u64,
-    visits: u64,
+    pub(super) visits: u64,
     latest: Clock,
     latest_bytes: u64,
     latest_call: u32,
@@ -104,6 +105,7 @@ pub struct Track {
     pub given_back: u64,
     /// The highest climb of several rises that a backward pass gave back.
     pub unrolled: u64,
+    pub(super) summit: Summit,
 }
 
 impl Track {
@@ -113,6 +115,7 @@ impl Track {
             climb: Climb::default(),
             given_back: 0,
             unrolled: 0,
+            summit: Summit::default(),
             records: 0,
             live_bytes: 0,
             live_count: 0,
@@ -221,6 +224,7 @@ impl Tracks {
         if track.live_bytes < track.climb.last.bytes / 4 {
             self.piled -= track.piled();
             track.given_back = track.given_back.max(track.climb.last.bytes);
+            track.summit.note(&track.climb, &self.clock);
             let Mark { rises, clock, bytes, .. } = std::mem::take(&mut track.climb).last;
             if rises > 2 && clock.backward_calls < self.clock.backward_calls {
                 track.unrolled = track.unrolled.max(bytes);

@@ -1,11 +1,15 @@
 //! Draws a report. Each format has its file.
 
 mod bfc;
+mod calls;
+mod check;
+mod diff;
 mod findings;
 mod host;
 mod html;
 mod log;
 mod markdown;
+mod pickle;
 mod pprof;
 mod pytorch;
 mod summary;
@@ -13,6 +17,8 @@ mod summary;
 pub(crate) mod tests;
 mod words;
 
+pub use check::check;
+pub use diff::diff;
 pub use findings::verdict;
 pub use host::{by_signal, limit_name};
 pub use html::html;
@@ -21,7 +27,7 @@ pub use markdown::markdown;
 pub use pprof::pprof;
 pub use pytorch::pytorch;
 pub use summary::{headline, summary};
-pub use words::{counted, other_process, printable};
+pub use words::{counted, other_process, printable, process_name};
 
 /// Appends a line to a `String`, with any control character from the job's own text made harmless.
 macro_rules! put {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::report::{Frame, MemoryKind, OtherProcess, Site};
+use crate::report::{Frame, MemoryKind, OtherProcess, Process, Site};
 use crate::units::Bytes;
 
 pub const NOT_OBSERVED: &str = "not observed";
@@ -79,6 +79,11 @@ pub fn site(site: &Site) -> String {
     let library = site.library.as_ref().map_or(String::new(), |library| format!(", through {library}"));
     let tensor = site.tensor.as_ref().map_or(String::new(), |tensor| format!(", {tensor}"));
     place_and_op(site.location.as_ref(), site.op.as_deref()) + &library + &tensor
+}
+
+/// `rank 3 (pid 5121)`, or `pid 5121`.
+pub fn process_name(&Process { pid, rank, .. }: &Process) -> String {
+    rank.map_or(format!("pid {pid}"), |rank| format!("rank {rank} (pid {pid})"))
 }
 
 pub fn memory(kind: MemoryKind, device: Option<u32>) -> String {

@@ -9,6 +9,7 @@ mod findings;
 mod host;
 mod load;
 mod pools;
+mod runs;
 mod sites;
 mod sketch;
 mod source;
@@ -25,6 +26,7 @@ pub use build::{Failure, Observations, Occasion, build};
 pub use findings::{Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
 pub use load::{LoadError, load, load_all};
+pub use runs::{Pile, Run};
 pub use sketch::{Refusal, Sketch, Sketcher};
 pub use timeline::{Band, Timeline};
 
@@ -60,6 +62,9 @@ pub struct Report {
     /// The frameworks' pools of pinned, managed and pageable memory.
     #[serde(default)]
     pub off_device_pools: Vec<Pool>,
+    /// With the trigger `exit`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Run>,
     /// Largest first.
     pub sites: Vec<Site>,
     #[serde(default)]

@@ -1,0 +1,66 @@
+//! What grew over the whole run.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::stacks::StackTable;
+use super::{Frame, Report, StackShare};
+use crate::ledger::{self, Snapshot};
+
+/// One device's run, as a report at exit has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub device: u32,
+    /// The most times that one spot of the job came round to allocate again.
+    pub steps: u64,
+    /// Largest first.
+    pub piles: Vec<Pile>,
+}
+
+impl Run {
+    pub fn growth_bytes(&self) -> u64 {
+        self.piles.iter().map(|pile| pile.bytes).fold(0, u64::saturating_add)
+    }
+}
+
+/// What one site gained from step to step. It may have been freed since.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pile {
+    pub location: Option<Frame>,
+    pub op: Option<String>,
+    pub bytes: u64,
+    /// The chunks that it had at its highest.
+    pub count: u64,
+}
+
+/// Runs whose stacks have numbers and no lines yet.
+#[derive(Default)]
+pub struct Unnamed(Vec<(ledger::Device, u64, Vec<StackShare>)>);
+
+impl Unnamed {
+    pub fn of(snapshot: &Snapshot, stacks: &mut StackTable) -> Unnamed {
+        let mut share = |it: &ledger::Share| StackShare { stack: stacks.id(&it.stack), bytes: it.bytes, count: it.count };
+        let devices = snapshot.devices.iter();
+        Unnamed(devices.map(|(&index, it)| (index, it.steps, it.piles.iter().map(&mut share).collect())).collect())
+    }
+
+    pub fn named(self, report: &Report) -> Vec<Run> {
+        self.0.into_iter().map(|(device, steps, shares)| Run { device, steps, piles: by_site(report, &shares) }).collect()
+    }
+}
+
+fn by_site(report: &Report, shares: &[StackShare]) -> Vec<Pile> {
+    let mut piles = BTreeMap::new();
+    for share in shares {
+        let stack = &report.stacks[share.stack];
+        let location = stack.location.map(|frame| &report.frames[frame]);
+        let new = || Pile { location: location.cloned(), op: stack.op.clone(), bytes: 0, count: 0 };
+        let pile = piles.entry((location.map(Frame::line_key), &stack.op)).or_insert_with(new);
+        (pile.bytes, pile.count) = (pile.bytes + share.bytes, pile.count + share.count);
+    }
+    let mut piles: Vec<Pile> = piles.into_values().collect();
+    piles.sort_by_key(|pile| Reverse(pile.bytes));
+    piles
+}
