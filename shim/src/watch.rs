@@ -155,6 +155,11 @@ pub fn fail_if_told(place: Fault) {
     assert!(SETTINGS.config.fault != Some(place), "WHYOOM_FAULT asked for this");
 }
 
+fn sign_the_roll() {
+    let _safe = SafeIo::begin();
+    whyoom_core::check::roll::sign(&SETTINGS.folder, SETTINGS.started);
+}
+
 fn thresholds(total: Option<u64>) -> Thresholds {
     let config = &SETTINGS.config;
     let [growth, watermark] = [config.growth, config.watermark].map(|level| level?.of(total));
@@ -198,10 +203,7 @@ impl Watch {
 
     #[cold]
     fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
-        if SETTINGS.config.at_exit {
-            let _safe = SafeIo::begin();
-            whyoom_core::check::roll::sign(&SETTINGS.folder, SETTINGS.started);
-        }
+        sign_the_roll();
         let thresholds = thresholds(self.total_memory(device));
         let mut ledger = lock(&self.ledger);
         ledger.open(device, thresholds);

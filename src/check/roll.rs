@@ -11,7 +11,7 @@ use crate::process;
 use crate::report::Process;
 
 /// A folder among the reports. Only `whyoom check` makes it.
-const FOLDER: &str = "roll";
+const FOLDER: &str = "whyoom-roll";
 
 /// How many ranks the launcher has started. torchrun's own figure comes first, since each node has its own torchrun.
 const SIZE_VARIABLES: [&str; 5] =
