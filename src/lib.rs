@@ -11,6 +11,7 @@ pub mod config;
 pub mod diagnose;
 pub mod diff;
 pub mod framework;
+pub mod history;
 pub mod holder;
 pub mod host;
 pub mod job;

@@ -2,7 +2,10 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::hash::BuildHasher;
 use std::os::unix::fs::MetadataExt;
+
+use rustc_hash::FxBuildHasher;
 
 use crate::host::procfs;
 use crate::report::Process;
@@ -43,7 +46,15 @@ fn variable_in(environment: &str, name: &str) -> Option<String> {
 
 fn with_rank(rank: Option<u32>) -> Process {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
-    Process { host: host.trim().into(), pid: std::process::id(), rank, command: arguments("self").unwrap_or_default() }
+    let command = arguments("self").unwrap_or_default();
+    Process { host: host.trim().into(), pid: std::process::id(), rank, job: job(), command }
+}
+
+/// SLURM's name comes first here, since a launcher under it has no other and belongs with its ranks.
+fn job() -> Option<String> {
+    let environment = procfs::read("/proc/self/environ")?;
+    let name = ["SLURM_JOB_ID"].iter().chain(&JOB_VARIABLES).find_map(|name| variable_in(&environment, name))?;
+    Some(format!("{:016x}", FxBuildHasher.hash_one(name)))
 }
 
 fn own_variable(name: &str) -> Option<String> {

@@ -199,8 +199,9 @@ impl Watch {
     #[cold]
     fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
         let thresholds = thresholds(self.total_memory(device));
+        let uuid = self.driver().and_then(|driver| driver.uuid(device));
         let mut ledger = lock(&self.ledger);
-        ledger.open(device, thresholds);
+        ledger.open(device, thresholds, uuid);
         ledger
     }
 

@@ -5,12 +5,15 @@ mod check;
 mod diff;
 mod doctor;
 mod library;
+mod output;
 mod report;
 mod run;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+
+use output::{complain, print};
 
 /// Explains why a CUDA job ran out of memory.
 #[derive(Parser)]
@@ -28,12 +31,28 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Print the library's path, for LD_PRELOAD
     Path(library::Arguments),
+    /// Print the JSON Schema of a report
+    #[command(after_help = "Example:\n  whyoom schema > report.schema.json")]
+    Schema,
+    /// Print the script that completes whyoom's arguments in a shell
+    #[command(after_help = COMPLETION_EXAMPLES)]
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 const EXAMPLES: &str = "Examples:
   whyoom run -- python train.py
   whyoom run --watermark 90% --signal USR2 -- torchrun --nproc-per-node 8 train.py
-  whyoom report whyoom-reports";
+  whyoom report whyoom-reports
+  whyoom report --format html -o oom.html
+  whyoom diff before/ after/
+  whyoom check --max-peak 20GiB --max-growth 1MiB -- python train.py";
+
+const COMPLETION_EXAMPLES: &str = "Examples:
+  source <(whyoom completions bash)
+  whyoom completions fish > ~/.config/fish/completions/whyoom.fish";
 
 fn main() -> ExitCode {
     match Command::parse() {
@@ -43,9 +62,11 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::check(*arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments),
         Command::Path(arguments) => library::path(arguments),
+        Command::Schema => print(whyoom_core::report::json_schema()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "whyoom", &mut script);
+            print(script)
+        }
     }
-}
-
-fn complain(message: impl std::fmt::Display) {
-    eprintln!("whyoom: {}", whyoom_core::render::printable(&message.to_string()));
 }

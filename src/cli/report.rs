@@ -1,69 +1,167 @@
 //! `whyoom report`.
 
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use whyoom_core::render;
-use whyoom_core::report::{self, Report};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use whyoom_core::report::{self, LoadError, Report};
+use whyoom_core::{job, render};
 
-use crate::complain;
+use crate::output::{self, complain};
+
+/// Of more files than this, the chunks are kept only for the reports that are shown.
+const MOST_KEPT_WHOLE: usize = 64;
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// A report's .json or .log file, or a folder of reports
     #[arg(default_value = "whyoom-reports")]
     path: PathBuf,
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    /// What to print
+    #[arg(long, short, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
+    /// Write to this file, and not to stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Only this rank's reports
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
+    /// As text, every report in turn, with no ranks folded
+    #[arg(long)]
+    all: bool,
 }
+
+const EXAMPLES: &str = "Examples:
+  whyoom report
+  whyoom report /scratch/run7/whyoom-reports --rank 3
+  whyoom report --format html -o oom.html
+  whyoom report --format pprof -o oom.pb.gz && go tool pprof -top oom.pb.gz";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
-    /// What the .log file holds
+    /// What the .log file holds, or one answer for many ranks
     Text,
     /// The first screen
     Summary,
     /// An array of the reports, oldest first
     Json,
+    /// One page with charts, which needs no network
     Html,
+    /// For a bug report
+    #[value(alias = "md")]
     Markdown,
+    /// A snapshot for torch.cuda._memory_viz, of the process that failed first
     Pytorch,
+    /// A heap profile, of the process that failed first
     Pprof,
 }
 
 pub fn report(arguments: Arguments) -> ExitCode {
-    let (reports, errors) = report::load_all(&arguments.path);
-    if reports.is_empty() && errors.is_empty() {
-        complain(format!("there are no reports in {}", arguments.path.display()));
+    let (files, mut errors) = report::find(&arguments.path);
+    if let Some(refusal) = refusal(&arguments, &files) {
+        complain(refusal);
+        return ExitCode::from(2);
     }
-    let printed = if reports.is_empty() && !errors.is_empty() { Ok(()) } else { print(&reports, arguments.format) };
+    let mut reports = read(&arguments, &files, &mut errors);
+    let status =
+        if reports.is_empty() { print_none(&arguments, errors.is_empty()) } else { print(&arguments, &mut reports) };
     errors.iter().for_each(complain);
-    match printed {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => complain(format!("cannot write the output: {error}")),
-        _ if errors.is_empty() => return ExitCode::SUCCESS,
-        _ => {}
-    }
-    ExitCode::FAILURE
+    // The memory goes back at once with the process.
+    std::mem::forget(reports);
+    if errors.is_empty() { status } else { ExitCode::FAILURE }
 }
 
-fn print(reports: &[Report], format: Format) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    if format == Format::Json {
-        serde_json::to_writer(&mut out, reports)?;
-        writeln!(out)?;
-    } else if format == Format::Html {
-        out.write_all(render::html(reports).as_bytes())?;
-    } else if format == Format::Markdown {
-        out.write_all(render::markdown(reports).as_bytes())?;
-    } else if let Some(lead) = whyoom_core::job::processes(reports).first().filter(|_| format as u8 >= 5) {
-        let draw = if format == Format::Pprof { render::pprof } else { render::pytorch };
-        out.write_all(&draw(lead).map_err(io::Error::other)?)?;
-    } else {
-        let draw = if format == Format::Text { render::log } else { render::summary };
-        for (index, report) in reports.iter().enumerate() {
-            write!(out, "{}{}", if index > 0 { "\n" } else { "" }, draw(report))?;
+fn refusal(arguments: &Arguments, files: &[PathBuf]) -> Option<String> {
+    let Some(output) = &arguments.output else {
+        let is_binary = matches!(arguments.format, Format::Pytorch | Format::Pprof);
+        return (is_binary && io::stdout().is_terminal()).then(|| "that format is not text: add --output FILE".into());
+    };
+    let target = output.canonicalize().ok()?;
+    let is_target = |file: &Path| file.canonicalize().is_ok_and(|file| file == target);
+    let is_read = files.iter().any(|file| is_target(file) || is_target(&file.with_extension("log")));
+    is_read.then(|| format!("{} is one of the reports, and would be lost: choose another --output", output.display()))
+}
+
+fn read(arguments: &Arguments, files: &[PathBuf], errors: &mut Vec<LoadError>) -> Vec<Report> {
+    let is_text = matches!(arguments.format, Format::Text | Format::Summary);
+    let is_thin = files.len() > MOST_KEPT_WHOLE && is_text && !arguments.all;
+    let bar = progress_bar(files.len());
+    let mut reports = report::load_each(files, errors, |reports| {
+        if let ([report], true) = (reports, is_thin) {
+            report.drop_chunks();
         }
+        bar.inc(1);
+    });
+    drop(bar);
+    job::diagnose(&mut reports);
+    reports.retain(|report| arguments.rank.is_none_or(|rank| report.process.rank == Some(rank)));
+    for index in if is_thin { render::shown_of_job(&reports) } else { Vec::new() } {
+        errors.extend(report::restore_chunks(&mut reports[index]).err());
     }
-    out.flush()
+    reports
+}
+
+/// It draws itself only where stderr is a terminal.
+fn progress_bar(files: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("reading reports {wide_bar} {pos}/{len}").expect("the template is valid");
+    match files {
+        ..2 => ProgressBar::hidden(),
+        _ => ProgressBar::new(files as u64).with_style(style).with_finish(ProgressFinish::AndClear),
+    }
+}
+
+fn print_none(arguments: &Arguments, is_all_read: bool) -> ExitCode {
+    if !is_all_read {
+        return ExitCode::FAILURE;
+    }
+    let of_rank = arguments.rank.map_or(String::new(), |rank| format!(" of rank {rank}"));
+    complain(format!("there are no reports{of_rank} in {}", arguments.path.display()));
+    match arguments.format {
+        Format::Json => print(arguments, &mut []),
+        Format::Text | Format::Summary if arguments.rank.is_none() => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn print(arguments: &Arguments, reports: &mut [Report]) -> ExitCode {
+    reports.iter_mut().for_each(prefer_the_log);
+    let (reports, file) = (&*reports, arguments.output.as_deref());
+    let text = |each: fn(&Report) -> String, folded: fn(&[Report]) -> String| {
+        let text =
+            if arguments.all { reports.iter().map(each).collect::<Vec<_>>().join("\n") } else { folded(reports) };
+        Ok(if file.is_none() { output::painted(text) } else { text }.into_bytes())
+    };
+    let drawn: Result<Vec<u8>, String> = match arguments.format {
+        Format::Json => {
+            return output::write(file, |out| serde_json::to_writer(&mut *out, reports).map(|()| writeln!(out))?);
+        }
+        Format::Text => text(render::log, render::job),
+        Format::Summary => text(render::summary, render::job_in_brief),
+        Format::Html => Ok(render::html(reports).into_bytes()),
+        Format::Markdown => Ok(render::markdown(reports).into_bytes()),
+        Format::Pytorch => render::pytorch(lead(reports)),
+        Format::Pprof => render::pprof(lead(reports)),
+    };
+    match drawn {
+        Ok(bytes) => output::write(file, |out| out.write_all(&bytes)),
+        Err(reason) => (complain(reason), ExitCode::FAILURE).1,
+    }
+}
+
+/// It is the one for people to read.
+fn prefer_the_log(report: &mut Report) {
+    let log = report.file.as_ref().map(|file| file.with_extension("log")).filter(|log| log.is_file());
+    report.file = log.or(report.file.take());
+}
+
+/// For a format that holds one report.
+fn lead(reports: &[Report]) -> &Report {
+    let lead = job::processes(reports)[0];
+    if reports.len() > 1 {
+        let headline = render::headline(lead);
+        complain(format!("of {} reports, this is the one on: {}", reports.len(), &headline["whyoom: ".len()..]));
+    }
+    lead
 }

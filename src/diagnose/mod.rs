@@ -22,7 +22,7 @@ mod terms;
 mod tests;
 mod trend;
 pub mod warning;
-mod wrong_device;
+pub mod wrong_device;
 
 use std::cmp::Reverse;
 
@@ -32,6 +32,7 @@ use crate::holder::{Heap, Python};
 use crate::ledger::DeviceSnapshot;
 use crate::report::{Failure, Finding, Report, StackId};
 use case::Case;
+pub use case::LIKELY;
 
 type Cause = fn(&Case) -> Option<Finding>;
 
@@ -42,6 +43,11 @@ const LEAKS: [&[Cause]; 2] = [
 ];
 const OUTSIDE: &[Cause] =
     &[other_process::find, wrong_device::find, starved_by_pool::find, pool_limit::find, fragmentation::find];
+
+/// For a finding that is added later: whether it goes before one with this cause.
+pub fn is_outranked_by_other_processes(cause: &str) -> bool {
+    matches!(cause, "other-process" | "starved-by-pool" | "fragmentation" | "oversized-request" | "does-not-fit")
+}
 
 /// What a diagnosis needs beside the report.
 #[derive(Default)]

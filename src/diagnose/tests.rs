@@ -22,7 +22,7 @@ impl Job {
     /// The threshold is 1000 bytes.
     fn new() -> Job {
         let mut ledger = Ledger::default();
-        ledger.open(0, Thresholds { growth: Some(1000), total: Some(1_000_000), ..Thresholds::default() });
+        ledger.open(0, Thresholds { growth: Some(1000), total: Some(1_000_000), ..Thresholds::default() }, None);
         let lines = (0..4).map(|line| python(&[("/job/train.py", "main", line)])).collect();
         Job { ledger, lines, allocations: 0, looks: 0, warnings: Vec::new() }
     }

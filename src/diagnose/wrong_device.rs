@@ -6,7 +6,9 @@ use crate::render::counted;
 use crate::report::Finding;
 use crate::units::Bytes;
 
-pub fn find(case: &Case) -> Option<Finding> {
+pub const CAUSE: &str = "wrong-device";
+
+pub(super) fn find(case: &Case) -> Option<Finding> {
     let (siblings, bytes) = culprits(case, |process| process.sibling_rank.is_some())?;
     let evidence = format!(
         "GPU {} also has {} of this job on it, with {}. The largest is rank {}, pid {}.",
@@ -16,7 +18,11 @@ pub fn find(case: &Case) -> Option<Finding> {
         siblings[0].sibling_rank?,
         siblings[0].pid,
     );
-    let fix = match case.uses_pytorch() {
+    Some(case.at_request(CAUSE, bytes, evidence, fix(case.uses_pytorch()).into()))
+}
+
+pub fn fix(uses_pytorch: bool) -> &'static str {
+    match uses_pytorch {
         true => {
             "In every rank, call torch.cuda.set_device(local_rank) before anything touches CUDA, and load checkpoints \
                  with map_location=\"cpu\"."
@@ -25,6 +31,5 @@ pub fn find(case: &Case) -> Option<Finding> {
             "In every rank, call cudaSetDevice(local_rank) before anything else, or give each its own \
                   CUDA_VISIBLE_DEVICES."
         }
-    };
-    Some(case.at_request("wrong-device", bytes, evidence, fix.into()))
+    }
 }

@@ -1,6 +1,7 @@
 //! Puts the readings of one process and of its surroundings together, again and again.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::cgroup::Cgroup;
 use super::heap::Pile;
@@ -12,8 +13,10 @@ use super::sites::Sites;
 use super::tree::Tree;
 use super::{MIB, limit};
 use crate::config::Level;
+use crate::history::{self, History};
 use crate::ledger::{Outline, Share, Time};
 use crate::report::{Host, Limit, LimitSource, Member, Space};
+use crate::stack::Stack;
 
 const MOST_PROCESSES: usize = 16;
 
@@ -46,7 +49,8 @@ pub struct Monitor {
     pid: u32,
     setting: Option<Level>,
     machine: Option<Limit>,
-    history: Sites,
+    lines: Sites,
+    history: History,
     /// Unexplained, copied, and the other processes'.
     series: Option<[Series; 3]>,
     /// When the latest survey of the processes was made, and whether it found them larger than ever.
@@ -72,7 +76,8 @@ impl Monitor {
             pid,
             setting,
             machine: None,
-            history: Sites::default(),
+            lines: Sites::default(),
+            history: History::default(),
             series: None,
             surveyed: (0.0, true),
             walked: 0.0,
@@ -113,7 +118,10 @@ impl Monitor {
         let free = [self.free_in_malloc, idle_in_arenas].into_iter().flatten().reduce(|a, b| a + b);
 
         reading.piles.extend(self.outline.pinned.iter().map(pinned_pile));
-        self.sites = self.history.read(now, reading.piles);
+        self.sites = self.lines.read(now, reading.piles);
+        if self.history.wants(reading.now, resident) {
+            self.history.record(reading.now, resident, live(&self.sites));
+        }
         let is_new_walk = survey.map(|(members, is_new_walk)| (self.members = members, is_new_walk).1);
         let others = || self.members.iter().filter(|member| member.pid != self.pid);
         let copied = self.members.iter().map(|member| member.copied_bytes).sum();
@@ -164,6 +172,10 @@ impl Monitor {
         };
     }
 
+    pub fn readings(&self) -> Vec<history::Reading> {
+        self.history.until(self.now, self.host.resident_bytes, live(&self.sites))
+    }
+
     /// Every process sees that the limit is near. It is for the largest to say so, and for the largest that was not forked,
     /// since its workers may have no thread to say it with.
     pub fn speaks_for_the_job(&self) -> bool {
@@ -171,6 +183,10 @@ impl Monitor {
         let largest = [self.members.first(), parents.max_by_key(|member| (member.resident_bytes, member.pid))];
         self.members.is_empty() || largest.into_iter().flatten().any(|member| member.pid == self.pid)
     }
+}
+
+fn live(sites: &[SiteNow]) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
+    sites.iter().take(2 * history::MOST_PLACES).map(|site| (&site.piles[0].stack, site.bytes))
 }
 
 fn pinned_pile(&Share { ref stack, bytes, count }: &Share) -> Pile {

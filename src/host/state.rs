@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::monitor::Monitor;
 use super::procfs::{Stat, read};
 use crate::process;
-use crate::report::{Ending, Report, Sketch, Trigger};
+use crate::report::{Ending, Report, Sketch, Trigger, read_within_limits};
 
 pub const EXTENSION: &str = "state";
 
@@ -86,7 +86,8 @@ pub struct Found {
 impl Found {
     /// `None` if its process has just ended, and taken the file away.
     pub fn open(path: &Path) -> Result<Option<Found>, String> {
-        let (last_seen, bytes) = match fs::metadata(path).and_then(|about| Ok((about.modified()?, fs::read(path)?))) {
+        let read = |about: fs::Metadata| Ok((about.modified()?, read_within_limits(path)?));
+        let (last_seen, bytes) = match fs::metadata(path).and_then(read) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|error| error.to_string())?,
         };

@@ -6,6 +6,7 @@ use super::address_map::AddressMap;
 use super::few::Few;
 use super::tracks::Tracks;
 use super::{Chunk, DriverPool, Origin, PoolKind};
+use crate::history::History;
 
 #[derive(Debug, PartialEq)]
 pub enum Alarm {
@@ -67,6 +68,8 @@ pub struct DeviceBooks {
     pub peak: u64,
     pub alarms: Vec<Alarm>,
     pub tracks: Tracks,
+    pub history: History,
+    pub uuid: Option<String>,
     thresholds: Thresholds,
     /// The peaks of this era and the one before. An era is an eighth of the allocations so far.
     era_peaks: [u64; 2],
@@ -78,8 +81,8 @@ pub struct DeviceBooks {
 }
 
 impl DeviceBooks {
-    pub fn new(thresholds: Thresholds) -> Self {
-        DeviceBooks { thresholds, total: thresholds.total, ..Self::default() }
+    pub fn new(thresholds: Thresholds, uuid: Option<String>) -> Self {
+        DeviceBooks { thresholds, uuid, total: thresholds.total, ..Self::default() }
     }
 
     /// A pool that has the device to itself can use no more than its limit, so the thresholds become shares of that.
@@ -106,6 +109,9 @@ impl DeviceBooks {
         self.in_use += bytes;
         self.peak = self.peak.max(self.in_use);
         origin.track = Some(self.tracks.allocated(origin, spot, bytes));
+        if self.history.wants(origin.time, self.in_use) {
+            self.history.record(origin.time, self.in_use, self.tracks.live());
+        }
         let allocations = self.tracks.clock.allocations;
         if allocations > self.era_end {
             (self.era_peaks, self.era_end) = ([0, self.era_peaks[0]], allocations + (allocations / 8).max(16));

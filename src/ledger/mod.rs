@@ -56,8 +56,8 @@ impl Ledger {
     }
 
     /// It has no effect once the device is known.
-    pub fn open(&mut self, device: Device, thresholds: Thresholds) {
-        self.devices.get_or_add(device, || DeviceBooks::new(thresholds));
+    pub fn open(&mut self, device: Device, thresholds: Thresholds, uuid: Option<String>) {
+        self.devices.get_or_add(device, || DeviceBooks::new(thresholds, uuid));
     }
 
     /// Gives the thresholds for a pool with a limit, before its first chunk.

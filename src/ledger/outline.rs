@@ -17,6 +17,7 @@ pub struct Outline {
 
 #[derive(Default)]
 pub struct DeviceOutline {
+    pub uuid: Option<String>,
     pub total: Option<u64>,
     pub peak: u64,
     /// With no regions and no chunks.
@@ -55,7 +56,8 @@ impl Ledger {
             }
             let pools = books.pools.iter().map(|(&kind, pool)| (kind, PoolSnapshot::without_chunks(pool))).collect();
             let (total, peak, live) = (books.total, books.peak, live.0.into_values().collect());
-            outline.devices.insert(index, DeviceOutline { total, peak, pools, live, unpooled: Vec::new() });
+            let uuid = books.uuid.clone();
+            outline.devices.insert(index, DeviceOutline { uuid, total, peak, pools, live, unpooled: Vec::new() });
             outline.backward_calls = outline.backward_calls.max(books.tracks.clock.backward_calls);
         }
         let (mut pinned, mut unpooled) = (Shares::default(), BTreeMap::<Device, Shares>::new());

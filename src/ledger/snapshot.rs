@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::books::Pool;
 use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
-use super::{Track, TrackId};
+use super::{Time, Track, TrackId};
 use crate::chunk_map::Span;
+use crate::history::Reading;
 use crate::stack::Stack;
 
 #[derive(Debug, Default)]
@@ -38,6 +39,8 @@ pub struct DeviceSnapshot {
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
     pub pins: Vec<(Node, u64)>,
+    /// The last is of the present, and has no time yet.
+    pub readings: Vec<Reading>,
 }
 
 impl DeviceSnapshot {
@@ -99,6 +102,7 @@ impl Ledger {
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
+                readings: books.history.until(Time::default(), books.in_use, books.tracks.live()),
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {

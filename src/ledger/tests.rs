@@ -86,7 +86,7 @@ fn pages_merge_within_a_reservation_and_not_across_two() {
 #[test]
 fn the_watermark_counts_chunks_and_not_the_cache_and_sounds_once() {
     let mut ledger = Ledger::default();
-    ledger.open(0, Thresholds { watermark: Some(50), ..Thresholds::default() });
+    ledger.open(0, Thresholds { watermark: Some(50), ..Thresholds::default() }, None);
     ledger.apply(take_region(0, 1000, PoolKind::PyTorch, 0));
     let mut take = |address| {
         ledger.apply(take_chunk(PoolKind::PyTorch, address, 25));

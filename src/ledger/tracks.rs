@@ -172,6 +172,10 @@ impl Tracks {
         self.tracks.iter().enumerate().filter_map(|(index, track)| Some((TrackId(index as u32), track.as_ref()?)))
     }
 
+    pub fn live(&self) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
+        self.tracks.iter().flatten().map(|track| (&track.stack, track.live_bytes))
+    }
+
     #[inline]
     pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
         let key = (Arc::as_ptr(&origin.stack) as usize, spot);

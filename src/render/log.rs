@@ -47,7 +47,7 @@ pub fn log(report: &Report) -> String {
     out
 }
 
-fn heading(out: &mut String, title: &str) {
+pub fn heading(out: &mut String, title: &str) {
     put!(out);
     put!(out, "== {title} ==");
 }

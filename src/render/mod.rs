@@ -4,6 +4,7 @@ mod bfc;
 mod findings;
 mod host;
 mod html;
+mod job;
 mod log;
 mod markdown;
 mod pprof;
@@ -16,12 +17,13 @@ mod words;
 pub use findings::verdict;
 pub use host::{by_signal, limit_name};
 pub use html::html;
+pub use job::{job, job_in_brief, shown_of_job};
 pub use log::log;
 pub use markdown::markdown;
 pub use pprof::pprof;
 pub use pytorch::pytorch;
 pub use summary::{headline, summary};
-pub use words::{counted, other_process, printable};
+pub use words::{counted, other_process, place, printable, ranks};
 
 /// Appends a line to a `String`, with any control character from the job's own text made harmless.
 macro_rules! put {

@@ -28,7 +28,13 @@ pub fn draft_on(ledger: &Ledger, occasion: &Occasion) -> Draft {
         ..DeviceProbe::default()
     };
     let seen = Observations {
-        process: Process { host: "node7".into(), pid: 5121, rank: Some(3), command: vec!["train.py".into()] },
+        process: Process {
+            host: "node7".into(),
+            pid: 5121,
+            rank: Some(3),
+            job: None,
+            command: vec!["train.py".into()],
+        },
         start_folder: "/".into(),
         started: SystemTime::UNIX_EPOCH,
         now: Time(0),

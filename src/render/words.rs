@@ -1,15 +1,17 @@
 //! Phrases that the text formats share.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use crate::report::{Frame, MemoryKind, OtherProcess, Site};
 use crate::units::Bytes;
 
 pub const NOT_OBSERVED: &str = "not observed";
 
-/// Replaces control characters other than the tab, so that a file name cannot drive the terminal.
+/// Replaces control characters other than the tab, so that a file name cannot drive the terminal or reorder the line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |c: char| c.is_control() && c != '\t';
+    let is_unsafe =
+        |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     match text.contains(is_unsafe) {
         true => text.replace(is_unsafe, "\u{fffd}").into(),
         false => text.into(),
@@ -34,6 +36,21 @@ pub fn signed(bytes: i64) -> String {
 pub fn counted(count: u64, noun: &str) -> String {
     let plural = if noun.ends_with('s') { "es" } else { "s" };
     format!("{count} {noun}{}", if count == 1 { "" } else { plural })
+}
+
+/// `rank 3`, or `ranks 0-2, 5`.
+pub fn ranks(ranks: BTreeSet<u32>) -> String {
+    const MOST_RANGES: usize = 12;
+    let ranks = Vec::from_iter(ranks);
+    let ranges: Vec<&[u32]> = ranks.chunk_by(|&a, &b| a + 1 == b).collect();
+    let range = |range: &&[u32]| match range {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => range[0].to_string(),
+    };
+    let more: usize = ranges.iter().skip(MOST_RANGES).map(|range| range.len()).sum();
+    let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+    let list = ranges.iter().take(MOST_RANGES).map(range).collect::<Vec<_>>().join(", ");
+    format!("rank{} {list}{more}", if ranks.len() == 1 { "" } else { "s" })
 }
 
 /// In six characters at most.
@@ -93,9 +110,10 @@ pub fn memory(kind: MemoryKind, device: Option<u32>) -> String {
 }
 
 pub fn other_process(process: &OtherProcess, longest_command: usize) -> String {
+    let rank = process.sibling_rank.map_or(String::new(), |rank| format!("rank {rank}, "));
     match (&process.command, process.likely) {
-        (Some(command), _) => format!("pid {}: {}", process.pid, shorten(command, longest_command)),
+        (Some(command), _) => format!("{rank}pid {}: {}", process.pid, shorten(command, longest_command)),
         (None, true) => format!("likely another process, pid {} outside this container", process.pid),
-        (None, false) => format!("pid {}", process.pid),
+        (None, false) => format!("{rank}pid {}", process.pid),
     }
 }

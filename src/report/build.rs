@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 use super::source::Sources;
 use super::stacks::StackTable;
 use super::{
-    Device, DeviceProbe, Growth, MemoryKind, Process, Report, Request, SCHEMA, Trigger, accounts, pools, sites,
+    Device, DeviceProbe, Growth, MemoryKind, Process, Report, Request, SCHEMA, Timeline, Trigger, accounts, pools,
+    sites,
 };
 use crate::diagnose::{Draft, Evidence};
 use crate::framework::Framework;
@@ -118,6 +119,7 @@ impl Report {
             timelines: Vec::new(),
             stacks: Vec::new(),
             frames: Vec::new(),
+            file: None,
         }
     }
 }
@@ -135,6 +137,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
         let ledger = accounts::settle(&device, &pools, &probe, report.process.pid);
         let DeviceProbe { uuid, name, total: total_bytes, .. } = probe;
         report.devices.push(Device { index, uuid, name, total_bytes, peak_in_use_bytes: device.peak, ledger, pools });
+        report.timelines.push(Timeline::of(MemoryKind::Device, Some(index), &device.readings, seen.now, &mut stacks));
         if evidence.index == Some(index) {
             evidence.device = device;
         }
@@ -151,6 +154,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     report.off_device_pools = off_device_pools.map(|(key, pool)| pools::off_device(key, pool, &mut stacks)).collect();
     (report.stacks, report.frames) = stacks.resolve(symbols, Sources::new(&seen.start_folder, seen.started));
     report.sites = sites::collect(&report);
+    report.timelines.iter_mut().for_each(|timeline| timeline.name_sites(&report.stacks, &report.frames));
     if let Some(request) = &mut report.request {
         request.location = report.stacks[request.stack].location.map(|frame| report.frames[frame].clone());
     }

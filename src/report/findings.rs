@@ -1,10 +1,11 @@
 //! What a diagnosis puts into a report.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Frame, StepKind};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub cause: String,
     pub confidence: String,
@@ -27,7 +28,7 @@ pub struct Finding {
     pub missing_bytes: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rise {
     pub bytes_per_step: u64,
     pub steps: u64,
@@ -38,7 +39,7 @@ pub struct Rise {
 }
 
 /// The parts add up to the memory in use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     pub weights_bytes: u64,
     pub gradients_bytes: u64,

@@ -1,8 +1,9 @@
 //! What a report says of host RAM. The sites are in `Report::sites`.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Host {
     /// For the trigger `host`.
     pub reason: Option<Reason>,
@@ -40,7 +41,7 @@ pub struct Host {
     pub others_climb: Option<Climb>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     Growth,
@@ -50,7 +51,7 @@ pub enum Reason {
     ChildKilled,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ending {
     /// Known only for the command itself.
     pub signal: Option<i32>,
@@ -58,7 +59,7 @@ pub struct Ending {
     pub by_oom_killer: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     pub source: LimitSource,
     pub bytes: u64,
@@ -77,7 +78,7 @@ impl Limit {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum LimitSource {
     Cgroup,
@@ -86,7 +87,7 @@ pub enum LimitSource {
     Setting,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Member {
     pub pid: u32,
     pub parent: u32,
@@ -101,7 +102,7 @@ pub struct Member {
     pub copied_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Space {
     pub bytes: u64,
     pub used_bytes: u64,
@@ -114,7 +115,7 @@ impl Space {
 }
 
 /// A rise that is still going on.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Climb {
     pub bytes: u64,
     pub seconds: f64,
@@ -127,7 +128,7 @@ pub struct Climb {
 }
 
 /// Where most of a site's host memory came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Source {
     Malloc,

@@ -1,12 +1,18 @@
 //! Reads saved reports. Whatever `load` returns can be drawn without a panic.
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
 use serde::Deserialize;
 
-use super::{Report, SCHEMA, Trigger};
+use super::{Report, SCHEMA, Timeline};
 use crate::host::state::{self, Found};
+use crate::units::Bytes;
+
+const LARGEST_FILE: u64 = 1 << 30;
+/// A report has ten levels at most.
+const DEEPEST: usize = 64;
 
 #[derive(Debug)]
 pub struct LoadError {
@@ -15,7 +21,7 @@ pub struct LoadError {
 }
 
 impl LoadError {
-    fn new(path: &Path, cause: impl ToString) -> Self {
+    pub(super) fn new(path: &Path, cause: impl ToString) -> Self {
         LoadError { path: path.into(), cause: cause.to_string() }
     }
 }
@@ -26,55 +32,56 @@ impl fmt::Display for LoadError {
     }
 }
 
-/// The reports in a file or under a folder, oldest first, and the files that could not be read.
-pub fn load_all(path: &Path) -> (Vec<Report>, Vec<LoadError>) {
-    let (mut files, mut errors) = (Vec::new(), Vec::new());
-    if path.is_dir() {
-        find_files(path, &mut files, &mut errors);
-        files.sort();
-    } else {
-        // The path that the summary prints is the log's.
-        let twin = path.with_extension("json");
-        let is_log = has_extension(path, "log");
-        let file = if is_log && twin.exists() { twin } else { path.into() };
-        match file.metadata() {
-            Ok(_) => files.push(file),
-            Err(error) => errors.push(LoadError::new(path, error)),
-        }
-    }
-    let mut reports: Vec<Report> =
-        files.iter().filter_map(|file| load(file).map_err(|error| errors.push(error)).ok()).flatten().collect();
-    reports.sort_by_key(|report| (report.unix_time_ms, matches!(report.trigger, Trigger::Killed | Trigger::Running)));
-    (reports, errors)
-}
-
-fn has_extension(path: &Path, wanted: &str) -> bool {
+pub(super) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension == wanted)
-}
-
-fn find_files(folder: &Path, files: &mut Vec<PathBuf>, errors: &mut Vec<LoadError>) {
-    let entries = match fs::read_dir(folder) {
-        Ok(entries) => entries,
-        Err(error) => return errors.push(LoadError::new(folder, error)),
-    };
-    for entry in entries.flatten() {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            find_files(&path, files, errors);
-        } else if path.is_file() && (has_extension(&path, "json") || has_extension(&path, state::EXTENSION)) {
-            files.push(path);
-        }
-    }
 }
 
 /// One report, the array that `whyoom report --format json` prints, or a process's state.
 pub fn load(path: &Path) -> Result<Vec<Report>, LoadError> {
-    if has_extension(path, state::EXTENSION) {
-        let found = Found::open(path).map_err(|cause| LoadError::new(path, cause))?;
-        return Ok(found.map(|found| found.into_report(None)).into_iter().collect());
+    let reports = match has_extension(path, state::EXTENSION) {
+        true => Found::open(path).map(|found| found.map(|found| found.into_report(None)).into_iter().collect()),
+        false => read_within_limits(path).map_err(|error| error.to_string()).and_then(|bytes| parse(&bytes)),
+    };
+    let mut reports: Vec<Report> = reports.map_err(|cause| LoadError::new(path, cause))?;
+    reports.iter_mut().for_each(|report| report.file = Some(path.into()));
+    Ok(reports)
+}
+
+/// A pipe has no size to ask for, so the limit holds while reading too.
+pub fn read_within_limits(path: &Path) -> io::Result<Vec<u8>> {
+    let file = fs::File::open(path)?;
+    let (size, limit) = (file.metadata()?.len(), Bytes(LARGEST_FILE));
+    if size > LARGEST_FILE {
+        return Err(io::Error::other(format!("the file is too large: it has {size} bytes, and the limit is {limit}")));
     }
-    let bytes = fs::read(path).map_err(|error| LoadError::new(path, error))?;
-    parse(&bytes).map_err(|cause| LoadError::new(path, cause))
+    let mut bytes = Vec::new();
+    bytes.try_reserve_exact(size as usize + 1)?;
+    if file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)? as u64 > LARGEST_FILE {
+        return Err(io::Error::other(format!("the input is too large: it goes on beyond the limit of {limit}")));
+    }
+    match is_too_deep(&bytes) {
+        true => Err(io::Error::other(format!("not a whyoom report: it is nested more than {DEEPEST} levels deep"))),
+        false => Ok(bytes),
+    }
+}
+
+/// The parser's own limit does not hold under a key that it does not know.
+fn is_too_deep(json: &[u8]) -> bool {
+    let (mut bytes, mut depth) = (json.iter(), 0usize);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' if depth == DEEPEST => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => {
+                while bytes.find(|&&byte| byte == b'"' || byte == b'\\') == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Report>, String> {
@@ -121,6 +128,7 @@ pub fn check(report: &Report) -> Result<(), String> {
     let mut stacks = (chunks().filter_map(|chunk| Some(chunk.origin?.stack)))
         .chain(pools().flat_map(|pool| &pool.regions).map(|region| region.origin.stack))
         .chain(report.sites.iter().flat_map(|site| &site.stacks).map(|share| share.stack))
+        .chain(report.timelines.iter().flat_map(|timeline| &timeline.sites).map(|band| band.stack))
         .chain(report.request.iter().map(|request| request.stack));
     let mut frames =
         report.stacks.iter().flat_map(|stack| stack.python.iter().chain(&stack.native).chain(&stack.location));
@@ -139,6 +147,8 @@ pub fn check(report: &Report) -> Result<(), String> {
         "it refers to a region that it does not have"
     } else if chunks().any(|chunk| chunk.requested_bytes > Some(chunk.bytes)) {
         "a chunk is smaller than its request"
+    } else if !report.timelines.iter().all(Timeline::is_even) {
+        "the lists of a timeline differ in length"
     } else if sizes.try_fold(0, u64::checked_add).is_none() {
         "its sizes are beyond any machine"
     } else {

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod build;
+mod files;
 mod findings;
 mod host;
 mod load;
@@ -16,25 +17,36 @@ mod stacks;
 mod timeline;
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Memory, PoolKind};
 pub use accounts::{DeviceProbe, ProcessProbe};
 pub use build::{Failure, Observations, Occasion, build};
+pub use files::{find, load_all, load_each, restore_chunks};
 pub use findings::{Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
-pub use load::{LoadError, load, load_all};
+pub use load::{LoadError, load, read_within_limits};
 pub use sketch::{Refusal, Sketch, Sketcher};
 pub use timeline::{Band, Timeline};
 
 pub const SCHEMA: u32 = 1;
 
+/// Of what can be read, and so of every report that was ever written. The comments in these files are its descriptions.
+pub fn json_schema() -> String {
+    let mut schema = schemars::schema_for!(Report);
+    schema.insert("title".into(), format!("whyoom report, schema {SCHEMA}").into());
+    serde_json::to_string_pretty(&schema).expect("a schema is JSON") + "\n"
+}
+
 /// An index into `Report::stacks`.
 pub type StackId = usize;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
+    #[schemars(extend("const" = SCHEMA))]
     pub schema: u32,
     /// The release of whyoom that wrote it.
     pub version: String,
@@ -66,9 +78,12 @@ pub struct Report {
     pub timelines: Vec<Timeline>,
     pub stacks: Vec<Stack>,
     pub frames: Vec<Frame>,
+    /// Where it was read from.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trigger {
     Oom,
@@ -100,15 +115,18 @@ impl Trigger {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
     pub host: String,
     pub pid: u32,
     pub rank: Option<u32>,
+    /// A hash of the name that its launcher gave the job, to tell apart jobs that share a folder.
+    #[serde(default)]
+    pub job: Option<String>,
     pub command: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum MemoryKind {
     #[default]
@@ -132,7 +150,7 @@ impl MemoryKind {
 }
 
 /// The request that failed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Request {
     pub bytes: Option<u64>,
     pub device: Option<u32>,
@@ -154,7 +172,7 @@ pub struct Request {
     pub outcome: Option<Outcome>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Caught,
@@ -162,7 +180,7 @@ pub enum Outcome {
 }
 
 /// The memory that survives from step to step, before the growth and now.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Growth {
     pub from_bytes: u64,
     pub to_bytes: u64,
@@ -170,7 +188,7 @@ pub struct Growth {
     pub step_kind: StepKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StepKind {
     /// From one call of `backward()` to the next.
@@ -181,7 +199,7 @@ pub enum StepKind {
     Second,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Device {
     pub index: u32,
     pub uuid: Option<String>,
@@ -194,7 +212,7 @@ pub struct Device {
 }
 
 /// Where a device's memory is. The byte counts add up to its total.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accounts {
     pub live_chunk_bytes: u64,
     pub cached_bytes: u64,
@@ -206,14 +224,14 @@ pub struct Accounts {
     pub free_bytes: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LibraryShare {
     pub library: String,
     pub bytes: u64,
     pub regions: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OtherProcess {
     pub pid: u32,
     pub command: Option<String>,
@@ -225,7 +243,7 @@ pub struct OtherProcess {
     pub sibling_rank: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
     pub name: String,
     #[serde(default)]
@@ -257,14 +275,14 @@ impl Pool {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Region {
     pub address: Option<u64>,
     pub bytes: u64,
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Chunk {
     /// `None` for an array, or for physical memory that is not mapped.
     pub address: Option<u64>,
@@ -285,7 +303,7 @@ pub struct Chunk {
     pub saved_for_backward: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Origin {
     pub stack: StackId,
     pub thread: u32,
@@ -293,7 +311,7 @@ pub struct Origin {
 }
 
 /// What one line of the job, or one op under it, holds in one place.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Site {
     pub location: Option<Frame>,
     pub op: Option<String>,
@@ -326,7 +344,7 @@ impl Site {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StackShare {
     pub stack: StackId,
     pub bytes: u64,
@@ -334,7 +352,7 @@ pub struct StackShare {
 }
 
 /// Frames are indexes into `Report::frames`, innermost first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stack {
     /// The innermost frame of the job's own code, or the nearest thing to it.
     pub location: Option<usize>,
@@ -347,7 +365,7 @@ pub struct Stack {
     pub native_is_sample: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Frame {
     pub file: Option<String>,
     pub line: Option<u32>,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::source::Sources;
 use super::stacks::{StackTable, locate};
 use super::{Accounts, Device, Frame, Host, MemoryKind, Process, Report, Request, Site, StackShare, Trigger};
-use super::{accounts, load, pools};
+use super::{Timeline, accounts, load, pools};
 use crate::diagnose;
 use crate::host::monitor::{Monitor, SiteNow};
 use crate::ledger::{self, DeviceOutline, Origin, PoolKind, Share};
@@ -64,6 +64,7 @@ impl Sketcher {
             let most = MOST_DEVICE_STACKS.min(4 * MOST_DEVICE_STACKS / monitor.outline.devices.len());
             report.sites.extend(live.into_iter().take(most).map(|share| device_site(index, share, &mut stacks)));
         }
+        report.timelines = vec![Timeline::of(MemoryKind::Host, None, &monitor.readings(), monitor.now, &mut stacks)];
         report.request = refusal.map(|refusal| Request {
             bytes: Some(refusal.bytes),
             memory: MemoryKind::Host,
@@ -139,7 +140,8 @@ fn device(index: ledger::Device, outline: &DeviceOutline) -> Device {
         unattributed_bytes: None,
         free_bytes: None,
     };
-    Device { index, uuid: None, name: None, total_bytes: outline.total, peak_in_use_bytes: outline.peak, ledger, pools }
+    let uuid = outline.uuid.clone();
+    Device { index, uuid, name: None, total_bytes: outline.total, peak_in_use_bytes: outline.peak, ledger, pools }
 }
 
 impl Sketch {
@@ -175,6 +177,7 @@ impl Sketch {
         report.request.iter_mut().for_each(|request| request.location = location(request.stack));
         report.sites.iter_mut().for_each(|site| site.location = location(site.stacks[0].stack));
         report.sites = merged(std::mem::take(&mut report.sites));
+        report.timelines.iter_mut().for_each(|timeline| timeline.name_sites(&report.stacks, &report.frames));
         report.findings = diagnose::host::findings(report);
         self.report
     }

@@ -134,7 +134,7 @@ impl Driver {
         Some(CStr::from_bytes_until_nul(&name.map(|byte| byte as u8)).ok()?.to_string_lossy().into())
     }
 
-    fn uuid(&self, device: Device) -> Option<String> {
+    pub fn uuid(&self, device: Device) -> Option<String> {
         let mut bytes = [0; 16];
         self.cuDeviceGetUuid_v2(&mut bytes, device as c_int)?;
         let hex = format!("{:032x}", u128::from_be_bytes(bytes));
