@@ -183,6 +183,11 @@ def plotting() -> Path:
 
 
 @cache
+def schema_checker() -> Path:
+    return environment("check-jsonschema", "3.12", "check-jsonschema==0.*").with_name("check-jsonschema")
+
+
+@cache
 def memray() -> Path:
     return environment("memray", *MEMRAY)
 
