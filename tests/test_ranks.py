@@ -68,7 +68,7 @@ def test_under_torchrun_a_checkpoint_that_every_rank_loads_onto_gpu_0_is_found_e
     assert finding["location"]["line"] == line_of(RANKS, "# load") and "map_location" in finding["fix"]
     assert "ranks 1-3 on it, which have GPUs of their own" in finding["evidence"]
     printed = text(run)
-    assert "Only rank 0 failed" in printed and "Cause (likely wrong-device)" in printed
+    assert "Only rank 0 reported a failure" in printed and "Cause (likely wrong-device)" in printed
     assert [len(tenants(printed)[uuid(physical)]) for physical in range(4)] == [4, 1, 1, 1]
 
 
@@ -150,7 +150,7 @@ def test_a_killed_rank_is_on_its_gpu_too(run, rank):
         started[1].kill()
         started[1].wait()
         printed = text(run)
-    assert "Only rank 1 failed" in printed and "rank 0: still running" in printed
+    assert "Only rank 1 reported a failure" in printed and "rank 0: still running" in printed
     assert "rank 1," in tenants(printed)[uuid(0)][0]
 
 

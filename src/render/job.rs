@@ -70,7 +70,7 @@ fn opening(out: &mut String, run: &Run) {
     let failed = || rest.iter().filter(|member| member.fate() == Fate::Failed);
     let is_killed = |member: &Member| member.report.trigger == Trigger::Killed;
     let verdict = match (lead.fate(), failed().map(|member| member.report.unix_time_ms).min()) {
-        (Fate::Failed, None) => format!("Only {} failed.", names(&[lead])),
+        (Fate::Failed, None) => format!("Only {} reported a failure.", names(&[lead])),
         (Fate::Failed, Some(_)) if is_killed(lead) || failed().all(is_killed) => {
             format!("{} of them failed, and {} is shown.", failed().count() + 1, names(&[lead]))
         }
@@ -78,7 +78,7 @@ fn opening(out: &mut String, run: &Run) {
             let seconds = next.saturating_sub(lead.report.unix_time_ms) as f64 / 1000.0;
             format!("The first to fail was {}, {seconds:.3} s before the next.", names(&[lead]))
         }
-        (Fate::Recovered, _) => format!("None failed. The first to catch an OOM was {}.", names(&[lead])),
+        (Fate::Recovered, _) => format!("None reported a failure. The first to catch an OOM was {}.", names(&[lead])),
         (Fate::Warned, _) => format!("None reported a failure. The first warning is of {}.", names(&[lead])),
         (Fate::Healthy, _) => "None reported a failure.".into(),
     };
@@ -163,7 +163,7 @@ fn describe(tenant: &Tenant) -> String {
     match tenant.listed {
         None => {
             let site = tenant.site().map(|site| place_and_op(site.location.as_ref(), site.op.as_deref()));
-            let site = site.map_or(String::new(), |site| format!(", most of it from {site}"));
+            let site = site.map_or(String::new(), |site| format!("; its largest site is {site}"));
             format!("{who}, as its GPU {}{site}", tenant.device.index)
         }
         Some(other) if other.likely => format!("{who} outside the container, which may be one of the others here"),
