@@ -97,10 +97,39 @@ macro_rules! counting {
     };
 }
 
-/// Defines a function like `free`, with the address first and two more arguments at most. It jumps through `$next`, after a
-/// call of `$before(address)` if the filter may hold the address.
+/// Defines a function like CPython's `malloc`, with a context and a size. It takes the size off the thread's count of
+/// objects and jumps through `$next`. If that cannot be done, it jumps to `$rest`.
+macro_rules! counting_objects {
+    ($name:ident, $next:path, $rest:expr) => {
+        const _: extern "C" fn(usize, usize) -> usize = $rest;
+
+        // SAFETY: it changes only the count and a scratch register.
+        #[unsafe(naked)]
+        extern "C" fn $name(_: usize, _: usize) -> usize {
+            static REST: extern "C" fn(usize, usize) -> usize = $rest;
+            core::arch::naked_asm!(
+                ".cfi_startproc",
+                "mov rcx, [rip + whyoom_thread@gottpoff]",
+                "sub fs:[rcx + {count}], rsi",
+                "jb 2f",
+                "jmp [rip + {next}]",
+                "2: add fs:[rcx + {count}], rsi",
+                "jmp [rip + {rest}]",
+                ".cfi_endproc",
+                count = const $crate::host::OBJECT_COUNT,
+                next = sym $next,
+                rest = sym REST,
+            )
+        }
+    };
+}
+
+/// Defines a function like `free`, with three arguments at most. The address is the first, unless `second` is said. It
+/// jumps through `$next`, after a call of `$before(address)` if the filter may hold the address.
 macro_rules! filtering {
-    ($(#[$attribute:meta])* $name:ident, $next:path, $filter:path, $before:path) => {
+    (second, $($rest:tt)+) => { filtering!(@ "esi", "rsi", $($rest)+); };
+    ($(#[$attribute:meta])* $name:ident, $($rest:tt)+) => { filtering!(@ "edi", "rdi", $(#[$attribute])* $name, $($rest)+); };
+    (@ $low:literal, $whole:literal, $(#[$attribute:meta])* $name:ident, $next:path, $filter:path, $before:path) => {
         const _: extern "C" fn(usize) = $before;
 
         // SAFETY: the hash is the filter's own and stays within it. The arguments are restored, and align the stack.
@@ -109,7 +138,7 @@ macro_rules! filtering {
         pub unsafe extern "C" fn $name() {
             core::arch::naked_asm!(
                 ".cfi_startproc",
-                "imul eax, edi, {multiplier}",
+                concat!("imul eax, ", $low, ", {multiplier}"),
                 "shr eax, 16",
                 "mov ecx, eax",
                 "shr ecx, 6",
@@ -123,6 +152,7 @@ macro_rules! filtering {
                 "push \\register",
                 ".cfi_adjust_cfa_offset 8",
                 ".endr",
+                concat!("mov rdi, ", $whole),
                 "call {before}",
                 ".irp register, rdx, rsi, rdi",
                 "pop \\register",
@@ -142,7 +172,7 @@ macro_rules! filtering {
 /// The relocations that put a symbol's address in a word: `R_X86_64_64`, `_GLOB_DAT` and `_JUMP_SLOT`.
 pub const BINDINGS: [u32; 3] = [1, 6, 7];
 
-pub const THREAD_BYTES: usize = 64;
+pub const THREAD_BYTES: usize = 96;
 
 // Stable Rust cannot ask for initial-exec storage.
 core::arch::global_asm!(

@@ -51,7 +51,7 @@ extern "C" fn before_free(address: usize) {
 fn after(call: &'static str, bytes: usize, address: usize, caller: usize) -> usize {
     if address == 0 {
         failure::of_allocation(call, bytes, caller);
-    } else if !Thread::own().passes(bytes) {
+    } else if !Thread::own().heap.passes(bytes) {
         taken(Source::Malloc, address, bytes, caller);
     }
     address

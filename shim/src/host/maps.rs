@@ -91,7 +91,7 @@ extern "C" fn map<const KIND: u8>(
     let address = unsafe { MMAP.get::<Mmap>()(at, bytes, rights, flags, file, offset) };
     let count = |source| {
         let bytes = bytes.next_multiple_of(PAGE);
-        if !Thread::own().passes(bytes) {
+        if !Thread::own().heap.passes(bytes) {
             taken(source, address, bytes, 0);
         }
     };

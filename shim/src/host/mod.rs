@@ -34,6 +34,7 @@ use crate::stacks::Stacks;
 use crate::unnoticed::Errno;
 use crate::{reserve, watch};
 use lookout::Lookout;
+pub use thread::OBJECT_COUNT;
 use thread::Thread;
 use watcher::Watcher;
 
@@ -105,7 +106,7 @@ fn enter(caller: usize, work: impl FnOnce()) {
 #[cold]
 #[inline(never)]
 fn taken(source: Source, address: usize, bytes: usize, caller: usize) {
-    let weight = Thread::own().weigh(bytes as u64, WIDTH.load(Relaxed));
+    let weight = Thread::own().heap.weigh(bytes as u64, WIDTH.load(Relaxed));
     if weight > 0 {
         enter(caller, || record(source, address, bytes as u64, weight));
     }

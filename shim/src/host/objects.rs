@@ -13,7 +13,7 @@ use whyoom_core::host::MIB;
 use whyoom_core::report::Source;
 
 use super::thread::Thread;
-use super::{FILTER, Sampler, callers, enter, freeing, growth, taken};
+use super::{FILTER, Sampler, WIDTH, callers, enter, freeing, growth, record};
 use crate::loader;
 use crate::settings::now;
 
@@ -44,7 +44,7 @@ struct Api {
 
 static API: OnceLock<Option<Api>> = OnceLock::new();
 /// The four functions of each domain, as they were.
-static ORIGINALS: [[AtomicUsize; 4]; 2] = [const { [const { AtomicUsize::new(0) }; 4] }; 2];
+static ORIGINALS: [[&AtomicUsize; 4]; 2] = [memory::ORIGINALS, objects::ORIGINALS];
 /// Anything larger goes on to `malloc`, and is counted there. mimalloc keeps every size to itself.
 static LARGEST: AtomicUsize = AtomicUsize::new(512);
 
@@ -198,50 +198,63 @@ pub fn in_child() {
 
 #[inline(always)]
 fn original(domain: usize) -> Allocator {
-    let [malloc, calloc, realloc, free] = ORIGINALS[domain].each_ref().map(|slot| slot.load(Relaxed));
+    let [malloc, calloc, realloc, free] = ORIGINALS[domain].map(|slot| slot.load(Relaxed));
     // SAFETY: `wrap` has stored each of these functions before any hook can be reached.
     unsafe { transmute::<[usize; 5], Allocator>([0, malloc, calloc, realloc, free]) }
 }
 
-static HOOKS: [Allocator; 2] = [hooks::<0>(), hooks::<1>()];
+static HOOKS: [Allocator; 2] = [memory::HOOKS, objects::HOOKS];
 
-const fn hooks<const DOMAIN: usize>() -> Allocator {
-    Allocator {
-        context: 0,
-        malloc: malloc::<DOMAIN>,
-        calloc: calloc::<DOMAIN>,
-        realloc: realloc::<DOMAIN>,
-        free: free::<DOMAIN>,
-    }
+macro_rules! domain {
+    ($name:ident, $index:literal) => {
+        mod $name {
+            use super::*;
+
+            static MALLOC: AtomicUsize = AtomicUsize::new(0);
+            static CALLOC: AtomicUsize = AtomicUsize::new(0);
+            static REALLOC: AtomicUsize = AtomicUsize::new(0);
+            static FREE: AtomicUsize = AtomicUsize::new(0);
+
+            counting_objects!(malloc, MALLOC, sampled_malloc::<$index>);
+            filtering!(second, free, FREE, FILTER, before_free);
+
+            pub const ORIGINALS: [&AtomicUsize; 4] = [&MALLOC, &CALLOC, &REALLOC, &FREE];
+            pub const HOOKS: Allocator = Allocator {
+                context: 0,
+                malloc,
+                calloc: calloc::<$index>,
+                realloc: realloc::<$index>,
+                // SAFETY: it passes its arguments on as they are.
+                free: unsafe { transmute::<unsafe extern "C" fn(), extern "C" fn(usize, usize)>(free) },
+            };
+        }
+    };
 }
 
-/// # Safety
-/// `F` is the type of that member of `Allocator`.
-#[inline(always)]
-unsafe fn member<F>(domain: usize, index: usize) -> F {
-    // SAFETY: the caller's promise, and as in `original`.
-    unsafe { std::mem::transmute_copy(&ORIGINALS[domain][index].load(Relaxed)) }
-}
+domain!(memory, 0);
+domain!(objects, 1);
 
 /// The call is made last where it can be, so that the hook leaves no frame.
 #[inline(always)]
 fn counted(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    #[cold]
-    #[inline(never)]
-    fn sampled(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-        let address = call();
-        if address != 0 {
-            taken(Source::Python, address, bytes, 0);
-        }
-        address
-    }
-    let rounded = bytes.wrapping_add(15) & !15;
-    if bytes > LARGEST.load(Relaxed) || Thread::own().passes(rounded) { call() } else { sampled(rounded, call) }
+    if Thread::own().objects.passes(bytes) { call() } else { sampled(bytes, call) }
 }
 
-extern "C" fn malloc<const DOMAIN: usize>(context: usize, bytes: usize) -> usize {
-    // SAFETY: it is `malloc`.
-    counted(bytes, move || unsafe { member::<extern "C" fn(usize, usize) -> usize>(DOMAIN, 0) }(context, bytes))
+/// The count is of the sizes asked for, large ones too, so that the hooks need neither round nor compare.
+#[cold]
+#[inline(never)]
+fn sampled(bytes: usize, call: impl FnOnce() -> usize) -> usize {
+    let (weight, address) = (Thread::own().objects.weigh(bytes as u64, WIDTH.load(Relaxed)), call());
+    if weight > 0 && address != 0 && bytes <= LARGEST.load(Relaxed) {
+        let rounded = (bytes as u64).next_multiple_of(16);
+        let weight = u128::from(weight) * u128::from(rounded) / bytes as u128;
+        enter(0, || record(Source::Python, address, rounded, weight as u64));
+    }
+    address
+}
+
+extern "C" fn sampled_malloc<const DOMAIN: usize>(context: usize, bytes: usize) -> usize {
+    sampled(bytes, move || (original(DOMAIN).malloc)(context, bytes))
 }
 
 extern "C" fn calloc<const DOMAIN: usize>(context: usize, count: usize, size: usize) -> usize {
@@ -255,16 +268,6 @@ extern "C" fn realloc<const DOMAIN: usize>(context: usize, old: usize, bytes: us
     counted(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
 }
 
-extern "C" fn free<const DOMAIN: usize>(context: usize, address: usize) {
-    #[cold]
-    #[inline(never)]
-    extern "C" fn sampled<const DOMAIN: usize>(context: usize, address: usize) {
-        freeing(address);
-        (original(DOMAIN).free)(context, address);
-    }
-    match FILTER.may_hold(address) {
-        true => sampled::<DOMAIN>(context, address),
-        // SAFETY: it is `free`.
-        false => (unsafe { member::<extern "C" fn(usize, usize)>(DOMAIN, 3) })(context, address),
-    }
+extern "C" fn before_free(address: usize) {
+    freeing(address);
 }

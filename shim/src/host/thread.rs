@@ -13,11 +13,35 @@ use crate::arch;
 #[repr(C)]
 pub struct Thread {
     /// First, where the hooks in assembly expect it.
-    stride: Cell<Stride>,
+    pub heap: Count,
+    /// The large requests among CPython's go on to `malloc`, and would take half of its samples if they shared a count.
+    pub objects: Count,
     is_locked_out: Cell<bool>,
 }
 
+#[repr(transparent)]
+pub struct Count(Cell<Stride>);
+
+pub const OBJECT_COUNT: usize = std::mem::offset_of!(Thread, objects);
+
 const _: () = assert!(size_of::<Thread>() <= arch::THREAD_BYTES && std::mem::offset_of!(Stride, left) == 0);
+
+impl Count {
+    /// Whether the block is certainly not sampled. It is then counted.
+    #[inline(always)]
+    pub fn passes(&self, bytes: usize) -> bool {
+        // SAFETY: only this thread has the cell, and no other reference into it exists meanwhile.
+        let left = unsafe { &mut (*self.0.as_ptr()).left };
+        left.checked_sub(bytes as u64).map(|less| *left = less).is_some()
+    }
+
+    pub fn weigh(&self, bytes: u64, width: u64) -> u64 {
+        let mut stride = self.0.get();
+        let weight = stride.take(bytes, width, seed);
+        self.0.set(stride);
+        weight
+    }
+}
 
 impl Thread {
     #[inline(always)]
@@ -25,21 +49,6 @@ impl Thread {
         // SAFETY: the storage is large enough, aligned and zeroed. It lasts as long as the thread, which a reference to
         // cells cannot leave.
         unsafe { &*arch::thread_storage().cast() }
-    }
-
-    /// Whether the block is certainly not sampled. It is then counted.
-    #[inline(always)]
-    pub fn passes(&self, bytes: usize) -> bool {
-        // SAFETY: only this thread has the cell, and no other reference into it exists meanwhile.
-        let left = unsafe { &mut (*self.stride.as_ptr()).left };
-        left.checked_sub(bytes as u64).map(|less| *left = less).is_some()
-    }
-
-    pub fn weigh(&self, bytes: u64, width: u64) -> u64 {
-        let mut stride = self.stride.get();
-        let weight = stride.take(bytes, width, seed);
-        self.stride.set(stride);
-        weight
     }
 
     /// It must not take the heap's lock now.
@@ -58,7 +67,8 @@ impl Thread {
 
     /// Workers that are forked alike would otherwise sample alike.
     pub fn in_child(&self) {
-        self.stride.take();
+        self.heap.0.take();
+        self.objects.0.take();
         self.lock_out(false);
     }
 }
