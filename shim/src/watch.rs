@@ -205,8 +205,9 @@ impl Watch {
     fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
         sign_the_roll();
         let thresholds = thresholds(self.total_memory(device));
+        let uuid = self.driver().and_then(|driver| driver.uuid(device));
         let mut ledger = lock(&self.ledger);
-        ledger.open(device, thresholds);
+        ledger.open(device, thresholds, uuid);
         ledger
     }
 

@@ -7,8 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::books::Pool;
 use super::{Chunk, Clock, Device, DriverPool, Key, Ledger, Memory, Node, Origin, Pinned, PoolKind, Region, Stats};
-use super::{Share, Track, TrackId, piles};
+use super::{Share, Time, Track, TrackId, piles};
 use crate::chunk_map::Span;
+use crate::history::Reading;
 use crate::stack::Stack;
 
 #[derive(Debug, Default)]
@@ -42,6 +43,8 @@ pub struct DeviceSnapshot {
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
     pub pins: Vec<(Node, u64)>,
+    /// The last is of the present, and has no time yet.
+    pub readings: Vec<Reading>,
 }
 
 impl DeviceSnapshot {
@@ -105,6 +108,7 @@ impl Ledger {
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
                 steps: books.tracks.iter().map(|(_, track)| track.visits).max().unwrap_or(0),
                 piles: books.tracks.iter().filter_map(|(_, track)| piles::growth(track, &books.tracks.clock)).collect(),
+                readings: books.history.until(Time::default(), books.in_use, books.tracks.live()),
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {

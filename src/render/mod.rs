@@ -7,6 +7,7 @@ mod diff;
 mod findings;
 mod host;
 mod html;
+mod job;
 mod log;
 mod markdown;
 mod pickle;
@@ -22,12 +23,13 @@ pub use diff::diff;
 pub use findings::verdict;
 pub use host::{by_signal, limit_name};
 pub use html::html;
+pub use job::{job, job_in_brief, shown_of_job};
 pub use log::log;
 pub use markdown::markdown;
 pub use pprof::pprof;
 pub use pytorch::pytorch;
 pub use summary::{headline, summary};
-pub use words::{counted, other_process, printable, process_name};
+pub use words::{counted, other_process, place, printable, process_name, ranks};
 
 /// Appends a line to a `String`, with any control character from the job's own text made harmless.
 macro_rules! put {
