@@ -49,7 +49,7 @@ def test_a_loop_with_warm_up_passes_and_its_peak_is_pytorchs_own(run):
 def test_a_slow_leak_fails_with_its_line_and_its_holder(run):
     result = check(run, "--max-peak 20GiB --max-growth 1MiB", pytorch(), PROGRAMS / TRAINER, "leaks")
     assert result.status == OVER, result.stderr
-    [[pile]] = [it["piles"] for report in exits(result) for it in report["runs"]]
+    [[pile]] = [it["piles"] for report in exits(result) for it in report["loops"]]
     assert (pile["bytes"], pile["location"]["line"]) == (199 * 8192, line_of(TRAINER, "# leak"))
     assert f"trainer.py:{pile['location']['line']} in train" in result.stderr
     assert "held by  history in train()" in result.stderr

@@ -76,6 +76,7 @@ def test_sites_are_followed_through_a_fix_and_into_another_checkout(run):
     leak = (2 - 46) * 20 * MIB
     assert by_line(process["sites"]) == {(6, 10): leak, (3, 6): -16 * MIB, (None, 4): 2 * MIB, (2, 5): 0}
     assert list(by_line(process["growth"])) == [(6, None)]
+    assert by_line(process["highest"])[3, 6] == -16 * MIB
     text = diff(run, "old", "new")
     assert "Cause before: accumulating-tensors at train.py:6" in text
     assert re.search(r"-880.00MiB +920.00MiB +40.00MiB  train.py:10 in <module>, was line 6\n", text)
@@ -100,9 +101,11 @@ def test_a_rebuilt_native_program_is_compared_by_its_lines(run):
 def test_a_leak_that_was_freed_before_the_exit_still_shows(run):
     program = run.program(NATIVE)
     for name in ["seldom", "steady"]:
-        run.bare(CLI, "check", "--max-growth", "1MiB", "--keep", "--dir", name, "--", program, name)
+        run(program, name, WHYOOM_DIR=name, WHYOOM_AT_EXIT=1, WHYOOM_WATERMARK="2MiB")
     [process] = compared(run, "seldom", "steady")["processes"]
     assert by_line(process["growth"]) == {(line_of(NATIVE, "// kept"), None): -8 * MIB}
+    assert (process["before"]["trigger"], process["sites"]) == ("exit", [])
+    assert [process["totals"][0][f"{side}_bytes"] for side in ["before", "after"]] == [11 * MIB, MIB]
 
 
 def test_ranks_go_with_ranks_and_those_that_changed_alike_are_shown_once(run):
@@ -116,10 +119,10 @@ def test_ranks_go_with_ranks_and_those_that_changed_alike_are_shown_once(run):
 
 
 def test_the_newest_run_in_a_folder_is_the_one_compared(run):
-    after = written(run, "b.json", rank(0, MIB, pid=1), rank(0, 70 * MIB, pid=2, time=60_000))
+    after = written(run, "b.json", rank(0, MIB, pid=1), rank(0, 70 * MIB, pid=1, time=60_000))
     result = compared(run, written(run, "a.json", rank(0)), after)
     assert [by_line(it["sites"]) for it in result["processes"]] == [{(4, 4): -10 * MIB}]
-    assert [it["pid"] for it in result["only_after"]] == [1]
+    assert result["only_after"] == []
 
 
 def test_two_ranks_on_different_gpus_can_be_compared(run):

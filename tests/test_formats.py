@@ -104,8 +104,8 @@ def test_an_async_pool_is_a_profile_and_no_snapshot(run):
 def test_tensorflows_pool_native_regions_and_schema_1_are_exported(run):
     result = run(tensorflow(), PROGRAMS / "pools/tensorflow_traffic.py", SIM_MIB=2072, WHYOOM_DIR="tensorflow")
     in_use = json.loads(result.stdout)["current"]
-    run(run.program("budget/native.c"), "spike", WHYOOM_WATERMARK="100MiB", WHYOOM_DIR="native")
-    paths = {"tensorflow": "tensorflow", "native": "native", "old": OOM}
+    run(run.program("budget/native.c"), "spike", WHYOOM_WATERMARK="100MiB", WHYOOM_DIR="regions")
+    paths = {"tensorflow": "tensorflow", "native": "regions", "old": OOM}
     bfc, native, old = views(run, *(saved(run, "pytorch", path, name) for name, path in paths.items()))
     assert "total_reserved: 512.0MiB" in bfc["stats"] and "first/product" in bfc["memory"]
     live = sum(size for stack, size in folded(bfc["memory"]).items() if "active_allocated" in stack)
@@ -114,7 +114,7 @@ def test_tensorflows_pool_native_regions_and_schema_1_are_exported(run):
     assert live == sum(flat.values()) and 0 <= live - in_use < MIB
     assert "total_allocated: 110.0MiB" in native["stats"]
     assert f"native.c:{line_of('budget/native.c', '// weights')}:spike {80 * MIB}" in native["memory"]
-    assert top(saved(run, "pprof", "native")) == {"spike": 110 * MIB}
+    assert top(saved(run, "pprof", "regions")) == {"spike": 110 * MIB}
     assert "total_reserved: 80.0MiB" in old["stats"] and "train.py:4:<module>" in old["memory"]
     assert sum(top(saved(run, "pprof", OOM)).values()) == 80 * MIB
 
@@ -123,6 +123,7 @@ def test_a_report_on_host_ram_is_a_profile_with_true_totals_and_no_snapshot(run)
     assert "on host RAM" in export(run, "pytorch", KILLED, status=1)
     [report], [gpu] = json.loads(export(run, "json", KILLED)), json.loads(OOM.read_text())["devices"]
     smallest = report["sites"].pop()
+    gpu["pools"][0] |= {"regions": [], "chunks": []}
     (run.folder / "cut.json").write_text(json.dumps(report | {"devices": [gpu]}))
     profile = saved(run, "pprof", "cut.json")
     flat = top(profile)

@@ -85,6 +85,7 @@ fn start() -> &'static Watch {
         set_panic_hook();
         reserve::prepare();
         reporting::register_exit();
+        sign_the_roll();
         signal::start();
         host::on_first_use_of_cuda();
     }
@@ -203,7 +204,6 @@ impl Watch {
 
     #[cold]
     fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
-        sign_the_roll();
         let thresholds = thresholds(self.total_memory(device));
         let uuid = self.driver().and_then(|driver| driver.uuid(device));
         let mut ledger = lock(&self.ledger);

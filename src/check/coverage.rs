@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::roll::Member;
 use crate::render::{counted, process_name};
-use crate::report::{Process, Report, Run};
+use crate::report::{Loop, Process, Report};
 
 /// Growth takes three rises, after a quarter of the run for warm-up.
 const FEWEST_STEPS: u64 = 8;
@@ -34,7 +34,7 @@ pub fn missing(exits: &[&Report], measured: &[&Report], expected: &Expectation) 
         match unclaimed.get_mut(&(&process.host[..], process.pid)) {
             Some(count @ 1..) => *count -= 1,
             _ => gaps.push(format!(
-                "{} used a GPU and left no report. It was killed, left through _exit or exec, or is still running",
+                "{} used CUDA and left no report. It was killed, left through _exit or exec, or is still running",
                 process_name(process)
             )),
         }
@@ -66,21 +66,22 @@ fn too_few(measured: &[&Report], expected: &Expectation) -> Option<String> {
     })
 }
 
-pub fn has_a_loop(run: &Run) -> bool {
+pub fn has_a_loop(run: &Loop) -> bool {
     run.steps >= FEWEST_STEPS
 }
 
 /// A helper that has no loop cannot grow. A rank with none, or a whole job, has not run for long enough to tell.
 pub fn without_growth(measured: &[&Report]) -> Vec<String> {
-    let any_has_a_loop = measured.iter().flat_map(|exit| &exit.runs).any(has_a_loop);
+    let any_has_a_loop = measured.iter().flat_map(|exit| &exit.loops).any(has_a_loop);
     let gap = |exit: &&Report| {
         let who = process_name(&exit.process);
         if let Some(note) = exit.notes.iter().find(|note| note.ends_with(OPAQUE)) {
             return Some(format!("growth cannot be seen in {who}. {}", note.trim_end_matches('.')));
         }
-        let steps = counted(exit.runs.iter().map(|run| run.steps).max().unwrap_or(0), "step");
-        (!exit.runs.iter().any(has_a_loop) && (exit.process.rank.is_some() || !any_has_a_loop))
-            .then(|| format!("growth takes a loop of {FEWEST_STEPS} steps that allocate on a GPU, and {who} had {steps}"))
+        let steps = counted(exit.loops.iter().map(|run| run.steps).max().unwrap_or(0), "step");
+        (!exit.loops.iter().any(has_a_loop) && (exit.process.rank.is_some() || !any_has_a_loop)).then(|| {
+            format!("growth takes a loop of {FEWEST_STEPS} steps that allocate on a GPU, and {who} had {steps}")
+        })
     };
     measured.iter().filter_map(gap).collect()
 }

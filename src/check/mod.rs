@@ -6,7 +6,7 @@ pub mod roll;
 use std::cmp::Reverse;
 
 use crate::config::Level;
-use crate::report::{Device, Report, Run, Trigger};
+use crate::report::{Device, Loop, Report, Trigger};
 pub use coverage::Expectation;
 
 /// For each process on each GPU. A percentage is of the device's total.
@@ -29,7 +29,7 @@ impl<'a> Measure<'a> {
         self.bytes > self.limit
     }
 
-    pub fn run(&self) -> Option<&'a Run> {
+    pub fn run(&self) -> Option<&'a Loop> {
         run_of(self.exit, self.device)
     }
 
@@ -55,8 +55,8 @@ impl Verdict<'_> {
     }
 }
 
-fn run_of<'a>(exit: &'a Report, device: &Device) -> Option<&'a Run> {
-    exit.runs.iter().find(|run| run.device == device.index)
+fn run_of<'a>(exit: &'a Report, device: &Device) -> Option<&'a Loop> {
+    exit.loops.iter().find(|run| run.device == device.index)
 }
 
 pub fn judge<'a>(reports: &'a [Report], budget: Budget, expected: &Expectation) -> Verdict<'a> {
@@ -81,7 +81,7 @@ pub fn judge<'a>(reports: &'a [Report], budget: Budget, expected: &Expectation) 
     };
     let peaks = measure(budget.peak, |_, device| Some(device.peak_in_use_bytes));
     let growths = measure(budget.growth, |exit, device| {
-        run_of(exit, device).filter(|run| coverage::has_a_loop(run) || !run.piles.is_empty()).map(Run::growth_bytes)
+        run_of(exit, device).filter(|run| coverage::has_a_loop(run) || !run.piles.is_empty()).map(Loop::growth_bytes)
     });
     Verdict { peaks, growths, processes: measured.len(), gaps }
 }

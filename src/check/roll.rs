@@ -1,4 +1,4 @@
-//! The roll of the processes that have used a GPU. One that leaves through `_exit`, or is stopped by a signal, writes no
+//! The roll of the processes that have used CUDA. One that leaves through `_exit`, or is stopped by a signal, writes no
 //! report, and nothing else would show that it was there.
 
 use std::path::{Path, PathBuf};

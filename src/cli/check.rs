@@ -118,7 +118,14 @@ fn measure(arguments: &Arguments, folder: &Path) -> (u8, String) {
             return (status, format!("whyoom: {}\n", render::printable(&message)));
         }
     };
-    let (reports, errors) = report::load_all(folder);
+    let (files, mut errors) = report::find(folder);
+    let mut reports = report::load_each(&files, &mut errors, |loaded| {
+        loaded
+            .iter_mut()
+            .filter(|it| it.request.is_none() && it.watermark_bytes.is_none())
+            .for_each(Report::drop_chunks)
+    });
+    job::diagnose(&mut reports);
     let lost: Vec<String> = errors.iter().map(ToString::to_string).chain(roll.as_ref().err().cloned()).collect();
     let processes = arguments.processes.map(NonZeroUsize::get);
     let expected = Expectation { roll: roll.unwrap_or_default(), processes, own_rank: process::own_rank() };
@@ -152,7 +159,8 @@ fn want_of_memory(reports: &[Report]) -> String {
     let tells = |report: &&Report| {
         report.request.is_some() || (report.trigger == Trigger::Killed && !report.findings.is_empty())
     };
-    job::processes(reports).into_iter().find(tells).map(render::summary).unwrap_or_default()
+    let mut leads = job::runs(reports).into_iter().rev().map(|run| run.lead().report);
+    leads.find(tells).map(render::summary).unwrap_or_default()
 }
 
 /// A folder that no other run has written to.

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use whyoom_core::report::{self, Report};
-use whyoom_core::{diff, render};
+use whyoom_core::{diff, job, render};
 
 use crate::complain;
 
@@ -20,7 +20,7 @@ pub struct Arguments {
     before: PathBuf,
     /// The same, from the later run
     after: PathBuf,
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Text)]
+    #[arg(long, short, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
     /// The most sites in each table of the text
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
@@ -41,7 +41,7 @@ pub fn diff(arguments: Arguments) -> ExitCode {
         return ExitCode::FAILURE;
     }
     let diff = diff::diff(&before, &after);
-    let printed = crate::print(&match arguments.format {
+    let printed = crate::print(match arguments.format {
         Format::Text => render::diff(&diff, arguments.top),
         Format::Json => serde_json::to_string(&diff).expect("its keys are all strings") + "\n",
     });
@@ -50,7 +50,9 @@ pub fn diff(arguments: Arguments) -> ExitCode {
 
 /// Also returns whether every file could be read.
 fn load(path: &Path) -> (Vec<Report>, bool) {
-    let (reports, errors) = report::load_all(path);
+    let (files, mut errors) = report::find(path);
+    let mut reports = report::load_each(&files, &mut errors, |loaded| loaded.iter_mut().for_each(Report::drop_chunks));
+    job::diagnose(&mut reports);
     errors.iter().for_each(complain);
     let advice = "A healthy run leaves one only with --at-exit";
     if reports.is_empty() && errors.is_empty() {

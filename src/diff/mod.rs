@@ -108,25 +108,25 @@ fn compare<'a>(before: &Side<'a>, after: &Side<'a>) -> Comparison<'a> {
         findings: side.findings(),
     };
     let exits = before.latest(Trigger::Exit).zip(after.latest(Trigger::Exit));
-    let exits = exits.filter(|(a, b)| !a.runs.is_empty() && !b.runs.is_empty());
+    let exits = exits.filter(|(a, b)| !a.loops.is_empty() && !b.loops.is_empty());
     Comparison {
         before: moment(before, a),
         after: moment(after, b),
-        totals: totals([a, b], device),
+        totals: totals([(before, a), (after, b)], device),
         sites: changes(a, b, live),
         highest: if a.timelines.is_empty() || b.timelines.is_empty() { Vec::new() } else { changes(a, b, highest) },
         growth: exits.map(|(a, b)| changes(a, b, growth)).unwrap_or_default(),
     }
 }
 
-fn totals(reports: [&Report; 2], device: impl Fn(u32) -> u32) -> Vec<Total> {
+fn totals(sides: [(&Side, &Report); 2], device: impl Fn(u32) -> u32) -> Vec<Total> {
     const FIGURES: [&str; 4] = ["peak", "in_use", "reserved", "resident"];
-    let [before, after] = reports.map(|report| {
+    let [before, after] = sides.map(|(side, report)| {
         let mut figures = BTreeMap::new();
         for gpu in &report.devices {
             let in_use = gpu.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add);
             let reserved = gpu.pools.iter().try_fold(0, |sum, pool| pool.reserved_bytes?.checked_add(sum));
-            for (figure, bytes) in [Some(gpu.peak_in_use_bytes), Some(in_use), reserved].into_iter().enumerate() {
+            for (figure, bytes) in [side.peak(gpu.index), Some(in_use), reserved].into_iter().enumerate() {
                 figures.extend(bytes.map(|bytes| ((MemoryKind::Device, Some(device(gpu.index)), figure), bytes)));
             }
         }
@@ -161,7 +161,7 @@ fn highest(report: &Report) -> Table<'_> {
 }
 
 fn growth(report: &Report) -> Table<'_> {
-    let piles = report.runs.iter().flat_map(|run| run.piles.iter().map(move |pile| (run, pile)));
+    let piles = report.loops.iter().flat_map(|run| run.piles.iter().map(move |pile| (run, pile)));
     let rows = piles.map(|(run, pile)| {
         let kind = Kind { memory: MemoryKind::Device, device: Some(run.device), op: pile.op.as_deref(), library: None };
         (kind, Holding { location: pile.location.as_ref(), bytes: pile.bytes, count: Some(pile.count) })

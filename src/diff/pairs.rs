@@ -1,9 +1,8 @@
 //! Chooses what to compare: which process with which, and which report of each.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use crate::job;
+use crate::job::{self, Member};
 use crate::report::{Finding, Process, Report, Trigger};
 
 /// One process.
@@ -19,6 +18,12 @@ impl<'a> Side<'a> {
         self.reports.iter().copied().rfind(|report| report.trigger == trigger)
     }
 
+    /// Up to its last report.
+    pub fn peak(&self, device: u32) -> Option<u64> {
+        let devices = self.reports.iter().flat_map(|report| &report.devices);
+        devices.filter(|it| it.index == device).map(|it| it.peak_in_use_bytes).max()
+    }
+
     /// A leak that was warned of is gone by the time of the exit.
     pub fn findings(&self) -> &'a [Finding] {
         let reports = [self.lead].into_iter().chain(self.reports.iter().rev().copied());
@@ -26,17 +31,20 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Newest first, since a folder may hold earlier runs too.
-fn sides(reports: &[Report]) -> Vec<Side<'_>> {
-    let mut by_process: BTreeMap<_, Vec<&Report>> = BTreeMap::new();
-    for report in reports {
-        by_process.entry((&report.process.host, report.process.pid)).or_default().push(report);
-    }
-    let side = |lead: &'_ Report| by_process[&(&lead.process.host, lead.process.pid)].clone();
-    let mut sides: Vec<Side> =
-        job::processes(reports).into_iter().map(|lead| Side { lead, reports: side(lead) }).collect();
-    sides.sort_by_key(|side| Reverse(side.lead.unix_time_ms));
-    sides
+/// Of the latest run, since a folder may hold earlier ones too.
+fn sides<'a>(reports: &'a [Report]) -> Vec<Side<'a>> {
+    let name = |report: &'a Report| (&report.process.host, report.process.pid);
+    let mut namesakes: BTreeMap<_, Vec<&Report>> = BTreeMap::new();
+    reports.iter().for_each(|report| namesakes.entry(name(report)).or_default().push(report));
+    let side = |member: Member<'a>| {
+        // A container has the same name and process id in each run.
+        let is_its_own = |report: &&Report| (member.started_ms..=member.last_seen_ms).contains(&report.unix_time_ms);
+        Side {
+            lead: member.report,
+            reports: namesakes[&name(member.report)].iter().copied().filter(is_its_own).collect(),
+        }
+    };
+    job::runs(reports).pop().into_iter().flat_map(|run| run.members).map(side).collect()
 }
 
 /// By rank and command, and then by rank alone. Also returns the processes that are left over in each run.
@@ -60,8 +68,9 @@ pub fn pair<'a>(before: &'a [Report], after: &'a [Report]) -> (Vec<[Side<'a>; 2]
     (pairs, [before, after].map(|rest| rest.iter().map(|side| &side.lead.process).collect()))
 }
 
-/// Reports with one trigger, where the earlier run's lead has its like.
+/// The two that tell most, unless they have different triggers and there is a pair that has one.
 pub fn alike<'a>(before: &Side<'a>, after: &Side<'a>) -> (&'a Report, &'a Report) {
-    let is_alike = before.lead.trigger == after.lead.trigger || after.lead.request.is_some();
-    (before.lead, after.latest(before.lead.trigger).filter(|_| !is_alike).unwrap_or(after.lead))
+    let with = |trigger, side: &Side<'a>| Some(side.lead).filter(|it| it.trigger == trigger).or(side.latest(trigger));
+    let triggers = [before.lead.trigger, after.lead.trigger, Trigger::Exit];
+    triggers.into_iter().find_map(|it| with(it, before).zip(with(it, after))).unwrap_or((before.lead, after.lead))
 }

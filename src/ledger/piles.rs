@@ -64,6 +64,9 @@ pub fn growth(track: &Track, now: &Clock) -> Option<Share> {
     let is_after_warm_up = summit.last_rise > run / 4;
     let is_lasting = summit.last_rise - summit.first_rise >= run / 10 || (summit.is_long && summit.ended == run);
     let bytes = summit.bytes.saturating_sub(summit.base.max(summit.runner_up));
-    (summit.is_beyond_chance && is_after_warm_up && is_lasting && bytes > 0)
-        .then(|| Share { stack: track.stack.clone(), bytes, count: summit.count })
+    (summit.is_beyond_chance && is_after_warm_up && is_lasting && bytes > 0).then(|| Share {
+        stack: track.stack.clone(),
+        bytes,
+        count: summit.count,
+    })
 }

@@ -59,7 +59,10 @@ fn tables(comparison: &Comparison, most: usize) -> String {
     }
     if before.trigger != after.trigger {
         put!(out);
-        put!(out, "The two reports have different triggers, so what is live in them is from different points of the job.");
+        put!(
+            out,
+            "The two reports have different triggers, so what is live in them is from different points of the job."
+        );
     }
     header(&mut out, "total");
     comparison.totals.iter().for_each(|it| total(&mut out, it));
@@ -92,7 +95,8 @@ fn signed(change: Option<i128>) -> String {
 }
 
 fn total(out: &mut String, total: &Total) {
-    let change = total.after_bytes.zip(total.before_bytes).map(|(after, before)| i128::from(after) - i128::from(before));
+    let change =
+        total.after_bytes.zip(total.before_bytes).map(|(after, before)| i128::from(after) - i128::from(before));
     let [before, after] = [total.before_bytes, total.after_bytes].map(words::observed);
     let what = format!("{} {}", words::memory(total.memory, total.device), total.figure.replace('_', " "));
     row(out, [&signed(change), &before, &after], &what);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use super::runs::Unnamed;
+use super::loops::Unnamed;
 use super::source::Sources;
 use super::stacks::StackTable;
 use super::{
@@ -116,7 +116,7 @@ impl Report {
             pinned: Vec::new(),
             managed: Vec::new(),
             off_device_pools: Vec::new(),
-            runs: Vec::new(),
+            loops: Vec::new(),
             sites: Vec::new(),
             timelines: Vec::new(),
             stacks: Vec::new(),
@@ -130,7 +130,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     let mut report = Report::new(Trigger::Oom, seen.process, seen.started, seen.now, seen.notes);
     let mut stacks = StackTable::default();
     set_occasion(&mut report, occasion, &mut stacks);
-    let runs = matches!(occasion, Occasion::Exit).then(|| Unnamed::of(&snapshot, &mut stacks));
+    let loops = matches!(occasion, Occasion::Exit).then(|| Unnamed::of(&snapshot, &mut stacks));
     let mut evidence = Evidence { allocator_settings: seen.allocator_settings, ..Evidence::default() };
     let fullest = snapshot.devices.iter().rev().max_by_key(|(_, device)| (device.in_use(), device.peak));
     evidence.index = report.device.or(fullest.map(|(&index, _)| index));
@@ -157,7 +157,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     report.off_device_pools = off_device_pools.map(|(key, pool)| pools::off_device(key, pool, &mut stacks)).collect();
     (report.stacks, report.frames) = stacks.resolve(symbols, Sources::new(&seen.start_folder, seen.started));
     report.sites = sites::collect(&report);
-    report.runs = runs.unwrap_or_default().named(&report);
+    report.loops = loops.unwrap_or_default().named(&report);
     report.timelines.iter_mut().for_each(|timeline| timeline.name_sites(&report.stacks, &report.frames));
     if let Some(request) = &mut report.request {
         request.location = report.stacks[request.stack].location.map(|frame| report.frames[frame].clone());

@@ -9,8 +9,8 @@ mod files;
 mod findings;
 mod host;
 mod load;
+mod loops;
 mod pools;
-mod runs;
 mod sites;
 mod sketch;
 mod source;
@@ -29,8 +29,8 @@ pub use build::{Failure, Observations, Occasion, build};
 pub use files::{find, load_all, load_each, restore_chunks};
 pub use findings::{Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
-pub use runs::{Pile, Run};
 pub use load::{LoadError, load, read_within_limits};
+pub use loops::{Loop, Pile};
 pub use sketch::{Refusal, Sketch, Sketcher};
 pub use timeline::{Band, Timeline};
 
@@ -76,7 +76,7 @@ pub struct Report {
     pub off_device_pools: Vec<Pool>,
     /// With the trigger `exit`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub runs: Vec<Run>,
+    pub loops: Vec<Loop>,
     /// Largest first.
     pub sites: Vec<Site>,
     #[serde(default)]

@@ -13,7 +13,7 @@ from torch import nn
 def train(leaks):
     model = nn.Sequential(*[layer for _ in range(4) for layer in (nn.Linear(512, 512), nn.Tanh())]).cuda()
     data = [torch.randn(256, 512, device="cuda") for _ in range(40)]
-    momentum, recent, history = {}, collections.deque(maxlen=20), []
+    momentum, recent, history = {}, collections.deque(maxlen=12), []
     for step in range(200):
         output = model(data[step % 40][: random.randint(8, 256)])
         output.sum().backward()

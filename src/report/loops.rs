@@ -3,15 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::stacks::StackTable;
 use super::{Frame, Report, StackShare};
 use crate::ledger::{self, Snapshot};
 
-/// One device's run, as a report at exit has it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Run {
+/// The job's steps on one device, and what piled up over them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Loop {
     pub device: u32,
     /// The most times that one spot of the job came round to allocate again.
     pub steps: u64,
@@ -19,14 +20,14 @@ pub struct Run {
     pub piles: Vec<Pile>,
 }
 
-impl Run {
+impl Loop {
     pub fn growth_bytes(&self) -> u64 {
         self.piles.iter().map(|pile| pile.bytes).fold(0, u64::saturating_add)
     }
 }
 
 /// What one site gained from step to step. It may have been freed since.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Pile {
     pub location: Option<Frame>,
     pub op: Option<String>,
@@ -35,19 +36,23 @@ pub struct Pile {
     pub count: u64,
 }
 
-/// Runs whose stacks have numbers and no lines yet.
+/// Loops whose stacks have numbers and no lines yet.
 #[derive(Default)]
 pub struct Unnamed(Vec<(ledger::Device, u64, Vec<StackShare>)>);
 
 impl Unnamed {
     pub fn of(snapshot: &Snapshot, stacks: &mut StackTable) -> Unnamed {
-        let mut share = |it: &ledger::Share| StackShare { stack: stacks.id(&it.stack), bytes: it.bytes, count: it.count };
+        let mut share =
+            |it: &ledger::Share| StackShare { stack: stacks.id(&it.stack), bytes: it.bytes, count: it.count };
         let devices = snapshot.devices.iter();
         Unnamed(devices.map(|(&index, it)| (index, it.steps, it.piles.iter().map(&mut share).collect())).collect())
     }
 
-    pub fn named(self, report: &Report) -> Vec<Run> {
-        self.0.into_iter().map(|(device, steps, shares)| Run { device, steps, piles: by_site(report, &shares) }).collect()
+    pub fn named(self, report: &Report) -> Vec<Loop> {
+        self.0
+            .into_iter()
+            .map(|(device, steps, shares)| Loop { device, steps, piles: by_site(report, &shares) })
+            .collect()
     }
 }
 
