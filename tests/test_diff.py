@@ -62,6 +62,7 @@ def rank(number, size=80 * MIB, pid=None, time=0):
     report = json.loads(OOM.read_text())
     report["process"] |= {"rank": number, "pid": pid or 100 + number}
     report["sites"][0]["bytes"] = size
+    report["devices"][0]["uuid"] += str(number)
     report["unix_time_ms"] += time
     return report
 
@@ -78,7 +79,7 @@ def test_sites_are_followed_through_a_fix_and_into_another_checkout(run):
     assert list(by_line(process["growth"])) == [(6, None)]
     assert by_line(process["highest"])[3, 6] == -16 * MIB
     text = diff(run, "old", "new")
-    assert "Cause before: accumulating-tensors at train.py:6" in text
+    assert re.search("Cause before: .*accumulating-tensors at train.py:6", text)
     assert re.search(r"-880.00MiB +920.00MiB +40.00MiB  train.py:10 in <module>, was line 6\n", text)
     assert re.search(r"- table = .*float32.*\n +\+ table = .*float16", text) and "at 1 unchanged site" in text
     assert re.search(r"-14.00MiB +at 2 other sites", diff(run, "--top", "1", "old", "new"))

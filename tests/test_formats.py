@@ -69,9 +69,14 @@ def folded(lines):
     return totals
 
 
-@pytest.mark.parametrize("allocator", ["backend:native", "expandable_segments:True"])
-def test_pytorchs_viewer_and_pprof_show_what_pytorch_itself_recorded(run, allocator):
-    result = run(pytorch(), PROGRAMS / SNAPSHOT, SIM_DEVICES=2, PYTORCH_CUDA_ALLOC_CONF=allocator)
+def test_expandable_segments_are_those_of_pytorchs_own_snapshot(run):
+    run(pytorch(), PROGRAMS / SNAPSHOT, SIM_DEVICES=2, PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    theirs = pickle.loads((run.folder / "theirs.pickle").read_bytes())
+    assert segments(pickle.loads(export(run, "pytorch"))) == segments(theirs)
+
+
+def test_pytorchs_viewer_and_pprof_show_what_pytorch_itself_recorded(run):
+    result = run(pytorch(), PROGRAMS / SNAPSHOT, SIM_DEVICES=2)
     stats, files = json.loads(result.stdout), [saved(run, "pytorch"), run.folder / "theirs.pickle"]
     ours, theirs = (pickle.loads(file.read_bytes()) for file in files)
     assert segments(ours) == segments(theirs)
@@ -109,9 +114,7 @@ def test_tensorflows_pool_native_regions_and_schema_1_are_exported(run):
     bfc, native, old = views(run, *(saved(run, "pytorch", path, name) for name, path in paths.items()))
     assert "total_reserved: 512.0MiB" in bfc["stats"] and "first/product" in bfc["memory"]
     live = sum(size for stack, size in folded(bfc["memory"]).items() if "active_allocated" in stack)
-    flat = top(saved(run, "pprof", "tensorflow"))
-    # The inputs of the call that failed were freed between the report and TensorFlow's figure.
-    assert live == sum(flat.values()) and 0 <= live - in_use < MIB
+    assert live == in_use == sum(top(saved(run, "pprof", "tensorflow"), "-tagignore=library=.").values())
     assert "total_allocated: 110.0MiB" in native["stats"]
     assert f"native.c:{line_of('budget/native.c', '// weights')}:spike {80 * MIB}" in native["memory"]
     assert top(saved(run, "pprof", "regions")) == {"spike": 110 * MIB}

@@ -70,7 +70,7 @@ pub fn has_a_loop(run: &Loop) -> bool {
     run.steps >= FEWEST_STEPS
 }
 
-/// A helper that has no loop cannot grow. A rank with none, or a whole job, has not run for long enough to tell.
+/// A helper process that has no loop and no pile is left alone. A rank with no loop has not run for long enough to tell.
 pub fn without_growth(measured: &[&Report]) -> Vec<String> {
     let any_has_a_loop = measured.iter().flat_map(|exit| &exit.loops).any(has_a_loop);
     let gap = |exit: &&Report| {
@@ -78,10 +78,10 @@ pub fn without_growth(measured: &[&Report]) -> Vec<String> {
         if let Some(note) = exit.notes.iter().find(|note| note.ends_with(OPAQUE)) {
             return Some(format!("growth cannot be seen in {who}. {}", note.trim_end_matches('.')));
         }
-        let steps = counted(exit.loops.iter().map(|run| run.steps).max().unwrap_or(0), "step");
-        (!exit.loops.iter().any(has_a_loop) && (exit.process.rank.is_some() || !any_has_a_loop)).then(|| {
-            format!("growth takes a loop of {FEWEST_STEPS} steps that allocate on a GPU, and {who} had {steps}")
-        })
+        let lacks_one = !exit.loops.iter().any(has_a_loop) && (exit.process.rank.is_some() || !any_has_a_loop);
+        let too_short = exit.loops.iter().filter(|it| !has_a_loop(it) && (lacks_one || !it.piles.is_empty()));
+        let steps = too_short.map(|it| it.steps).max().or(lacks_one.then_some(0))?;
+        Some(format!("growth takes {FEWEST_STEPS} steps on a GPU to tell, and {who} had {}", counted(steps, "step")))
     };
     measured.iter().filter_map(gap).collect()
 }

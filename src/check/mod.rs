@@ -81,7 +81,7 @@ pub fn judge<'a>(reports: &'a [Report], budget: Budget, expected: &Expectation) 
     };
     let peaks = measure(budget.peak, |_, device| Some(device.peak_in_use_bytes));
     let growths = measure(budget.growth, |exit, device| {
-        run_of(exit, device).filter(|run| coverage::has_a_loop(run) || !run.piles.is_empty()).map(Loop::growth_bytes)
+        run_of(exit, device).filter(|run| coverage::has_a_loop(run)).map(Loop::growth_bytes)
     });
     Verdict { peaks, growths, processes: measured.len(), gaps }
 }

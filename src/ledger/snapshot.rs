@@ -35,7 +35,7 @@ pub struct DeviceSnapshot {
     pub tracks: Vec<(TrackId, Track)>,
     /// The stack of every track that a loop has come round to, with the count of allocations at its latest.
     pub repeats: Vec<(Arc<Stack>, u64)>,
-    /// The most visits of any track.
+    /// The backward calls, or with none the most visits of any track.
     pub steps: u64,
     /// What has grown over the whole run.
     pub piles: Vec<Share>,
@@ -106,8 +106,8 @@ impl Ledger {
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
-                steps: books.tracks.iter().map(|(_, track)| track.visits).max().unwrap_or(0),
-                piles: books.tracks.iter().filter_map(|(_, track)| piles::growth(track, &books.tracks.clock)).collect(),
+                steps: piles::steps(&books.tracks),
+                piles: piles::growth(&books.tracks),
                 readings: books.history.until(Time::default(), books.in_use, books.tracks.live()),
                 ..Default::default()
             };

@@ -1,6 +1,6 @@
 //! What `whyoom check` says of a job.
 
-use super::words::{self, counted, process_name, shorten};
+use super::words::{self, process_name, shorten};
 use super::{findings, put};
 use crate::check::{Measure, Verdict};
 use crate::report::{Frame, Report, Trigger};
@@ -58,7 +58,7 @@ fn at_the_peak(out: &mut String, measure: &Measure, reports: &[Report]) {
 
 fn piles(out: &mut String, measure: &Measure, reports: &[Report]) {
     let Some(run) = measure.run() else { return };
-    put!(out, "  These grew, in a run of {}:", counted(run.steps, "step"));
+    put!(out, "  These grew:");
     for pile in run.piles.iter().take(MOST_SITES) {
         let at = words::place_and_op(pile.location.as_ref(), pile.op.as_deref());
         row(out, pile.bytes, pile.count, &at, pile.location.as_ref());

@@ -14,7 +14,7 @@ use crate::ledger::{self, Snapshot};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Loop {
     pub device: u32,
-    /// The most times that one spot of the job came round to allocate again.
+    /// The backward passes, or with none the most times that one spot of the job came round to allocate.
     pub steps: u64,
     /// Largest first.
     pub piles: Vec<Pile>,

@@ -33,4 +33,7 @@ random.seed(0)
 # As in causes/launch.py.
 atexit.register(time.sleep, 0.5)
 train("leaks" in sys.argv)
+# It allocates far more often than the training did, which must not make that count as warm-up.
+for _ in range(60_000):
+    torch.empty(1, device="cuda")
 print(torch.cuda.max_memory_allocated())
