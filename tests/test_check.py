@@ -155,7 +155,9 @@ def test_the_count_of_processes_is_the_users_or_that_of_this_node(run, native):
     one_of_two = "WORLD_SIZE=2 RANK=0 job steady"
     assert script(run, "--max-peak 1GiB --processes 1", one_of_two, native).status == PASSED
     assert script(run, "--max-peak 1GiB", one_of_two, native, LOCAL_WORLD_SIZE=1).status == PASSED
-    assert script(run, "--max-peak 1GiB", one_of_two, native, SLURM_PROCID=0).status == PASSED
+    assert script(run, "--max-peak 1GiB", one_of_two, native, SLURM_PROCID=0, SLURM_STEP_NUM_TASKS=2).status == PASSED
+    # A batch script has a rank too, and is no task of a step.
+    assert script(run, "--max-peak 1GiB", one_of_two, native, SLURM_PROCID=0).status == NOT_MEASURED
     assert script(run, "--max-peak 1GiB --processes 2", "job steady", native).status == NOT_MEASURED
 
 

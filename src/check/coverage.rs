@@ -15,8 +15,8 @@ pub struct Expectation {
     pub roll: Vec<Member>,
     /// The user's own count, which replaces the launcher's.
     pub processes: Option<usize>,
-    /// The rank of `whyoom check` itself, where the launcher has started one for each.
-    pub own_rank: Option<u32>,
+    /// The rank of `whyoom check` itself and the count of ranks, where the launcher has started one for each.
+    pub own_rank: Option<(u32, usize)>,
 }
 
 pub fn is_same(a: &Process, b: &Process) -> bool {
@@ -57,7 +57,7 @@ fn too_few(measured: &[&Report], expected: &Expectation) -> Option<String> {
     let ranks: BTreeSet<u32> = measured.iter().filter_map(|exit| exit.process.rank).collect();
     let spanned = (ranks.last()? - ranks.first()?) as usize + 1;
     let started = expected.roll.iter().filter_map(|member| member.ranks).fold(spanned, usize::max);
-    let is_one_of_many = ranks.iter().all(|&rank| Some(rank) == expected.own_rank);
+    let is_one_of_many = ranks.iter().all(|&rank| Some((rank, started)) == expected.own_rank);
     (ranks.len() < started && !is_one_of_many).then(|| {
         format!(
             "only {} of the job's {started} ranks took memory on a GPU that whyoom saw. If that is right, give --processes",

@@ -23,6 +23,11 @@ pub struct Member {
     pub ranks: Option<usize>,
 }
 
+/// As this process was told.
+pub fn ranks() -> Option<usize> {
+    SIZE_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok())
+}
+
 pub fn begin(reports: &Path) -> io::Result<()> {
     fs::create_dir(reports.join(FOLDER))
 }
@@ -31,8 +36,7 @@ pub fn begin(reports: &Path) -> io::Result<()> {
 pub fn sign(reports: &Path, started: SystemTime) {
     let folder = reports.join(FOLDER);
     if folder.is_dir() {
-        let ranks = SIZE_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok());
-        let member = Member { process: process::current(), ranks };
+        let member = Member { process: process::current(), ranks: ranks() };
         let host = member.process.host.replace(|character| !process::is_plain(character), "_");
         let time = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
         let file = folder.join(format!("{host}-{}-{time}.member", member.process.pid));

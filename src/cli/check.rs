@@ -128,7 +128,8 @@ fn measure(arguments: &Arguments, folder: &Path) -> (u8, String) {
     job::diagnose(&mut reports);
     let lost: Vec<String> = errors.iter().map(ToString::to_string).chain(roll.as_ref().err().cloned()).collect();
     let processes = arguments.processes.map(NonZeroUsize::get);
-    let expected = Expectation { roll: roll.unwrap_or_default(), processes, own_rank: process::own_rank() };
+    let own_rank = process::own_rank().zip(roll::ranks());
+    let expected = Expectation { roll: roll.unwrap_or_default(), processes, own_rank };
     let budget = Budget { peak: arguments.max_peak, growth: arguments.max_growth };
     let mut verdict = check::judge(&reports, budget, &expected);
     verdict.gaps.extend(lost);

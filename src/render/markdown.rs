@@ -11,7 +11,7 @@ use crate::units::Bytes;
 // These keep it within the 65,536 characters that GitHub takes in an issue.
 const MOST_SITES: usize = 20;
 const MOST_PROCESSES: usize = 16;
-const MOST_FRAMES: usize = 24;
+const MOST_FRAMES: usize = 20;
 const LONGEST_LINE: usize = 240;
 const LONGEST_COMMAND: usize = 2000;
 
@@ -20,7 +20,7 @@ pub fn markdown(reports: &[Report]) -> String {
     let Some((lead, others)) = processes.split_first() else { return String::new() };
     let mut out = String::new();
     put!(out, "## whyoom: {} report", lead.trigger.name());
-    block(&mut out, &summary(lead));
+    block(&mut out, &summary(lead), 2 * LONGEST_LINE);
     facts(&mut out, lead);
     sites(&mut out, lead);
     if let Some(request) = &lead.request {
@@ -75,7 +75,7 @@ fn stack(out: &mut String, title: &str, report: &Report, stack: StackId) {
     }
     put!(out);
     put!(out, "<details><summary>{title}, innermost frame first</summary>");
-    block(out, &text);
+    block(out, &text, LONGEST_LINE);
     put!(out);
     put!(out, "</details>");
 }
@@ -112,8 +112,8 @@ fn fence(text: &str, fewest: usize) -> String {
     "`".repeat(text.split(|character| character != '`').map(|run| run.len() + 1).fold(fewest, usize::max))
 }
 
-fn block(out: &mut String, text: &str) {
-    let lines: Vec<_> = text.trim_end().lines().map(|line| shorten(line, 2 * LONGEST_LINE)).collect();
+fn block(out: &mut String, text: &str, longest_line: usize) {
+    let lines: Vec<_> = text.trim_end().lines().map(|line| shorten(line, longest_line)).collect();
     let fence = fence(&lines.join("\n"), 3);
     put!(out);
     put!(out, "{fence}text");
