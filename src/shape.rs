@@ -1,5 +1,7 @@
 //! A tensor's shape and dtype, packed small enough to keep for every chunk.
 
+use std::num::NonZeroU64;
+
 /// Name and size, by the number of `c10::ScalarType`. PyTorch only appends to its list. An empty name is a type that
 /// holds bits or packed elements.
 const DTYPES: [(&str, u8); 30] = [
@@ -35,31 +37,42 @@ const DTYPES: [(&str, u8); 30] = [
     ("uint64", 8),
 ];
 
+/// It is written and copied as two whole words, since a load stalls behind the stores of its single bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Shape {
-    dtype: u8,
-    length: u8,
-    /// Seven bits to a byte, lowest first. A size ends at a byte whose top bit is clear.
-    sizes: [u8; 13],
+    /// The first eight bytes of the sizes: seven bits to a byte, lowest first. A size ends at a byte whose top bit is clear.
+    low: u64,
+    /// Five more, and then the dtype, the count of bytes, and a bit that is always set.
+    high: NonZeroU64,
 }
+
+const MOST_BYTES: u32 = 13;
 
 impl Shape {
     /// `None` for an unknown dtype, a negative size, or more dimensions than there is room for.
+    #[inline]
     pub fn new(scalar_type: u8, sizes: &[i64]) -> Option<Shape> {
         DTYPES.get(usize::from(scalar_type)).filter(|(name, _)| !name.is_empty())?;
-        let mut shape = Shape { dtype: scalar_type, length: 0, sizes: [0; 13] };
+        let (mut packed, mut length) = (0u128, 0);
         for &size in sizes {
             let mut rest = u64::try_from(size).ok()?;
             loop {
-                *shape.sizes.get_mut(usize::from(shape.length))? = rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7;
-                shape.length += 1;
-                rest >>= 7;
+                if length == MOST_BYTES {
+                    return None;
+                }
+                packed |= u128::from(rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7) << (8 * length);
+                (length, rest) = (length + 1, rest >> 7);
                 if rest == 0 {
                     break;
                 }
             }
         }
-        Some(shape)
+        let high = (packed >> 64) as u64 | u64::from(scalar_type) << 40 | u64::from(length) << 48 | 1 << 63;
+        Some(Shape { low: packed as u64, high: NonZeroU64::new(high)? })
+    }
+
+    fn number(self) -> usize {
+        usize::from((self.high.get() >> 40) as u8)
     }
 
     /// The numbers of these dtypes, for a framework that counts them otherwise. An empty name has none.
@@ -81,18 +94,28 @@ impl Shape {
         numbers
     }
 
-    pub fn sizes(&self) -> impl Iterator<Item = u64> {
-        let size = |bytes: &[u8]| bytes.iter().rev().fold(0, |size, byte| size << 7 | u64::from(byte & 0x7f));
-        self.sizes[..self.length.into()].split_inclusive(|byte| byte & 0x80 == 0).map(size)
+    pub fn sizes(&self) -> impl Iterator<Item = u64> + use<> {
+        let bytes = (u128::from(self.high.get()) << 64 | u128::from(self.low)).to_le_bytes();
+        let mut bytes = bytes.into_iter().take(usize::from((self.high.get() >> 48) as u8));
+        std::iter::from_fn(move || {
+            let mut size = 0;
+            for (index, byte) in bytes.by_ref().enumerate() {
+                size |= u64::from(byte & 0x7f) << (7 * index);
+                if byte & 0x80 == 0 {
+                    return Some(size);
+                }
+            }
+            None
+        })
     }
 
     pub fn dtype(&self) -> &'static str {
-        DTYPES[usize::from(self.dtype)].0
+        DTYPES[self.number()].0
     }
 
     /// What the elements take, end to end.
     pub fn bytes(&self) -> u64 {
-        self.sizes().fold(DTYPES[usize::from(self.dtype)].1.into(), u64::saturating_mul)
+        self.sizes().fold(DTYPES[self.number()].1.into(), u64::saturating_mul)
     }
 }
 

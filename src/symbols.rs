@@ -92,6 +92,7 @@ fn read(module: &Module, offsets: &[u64], largest_debug_file: Option<u64>) -> Op
         }
     }
     let debug_file = match file.has_debug_symbols() {
+        _ if is_under_every_job(module.name()) => None,
         true => Some(module.path.clone()),
         false => separate_debug_file(module),
     };
@@ -108,6 +109,12 @@ fn read(module: &Module, offsets: &[u64], largest_debug_file: Option<u64>) -> Op
         frames
     };
     Some(offsets.iter().zip(names).map(describe).collect())
+}
+
+/// The C library and CPython. Their lines explain nothing, and to read them is a seventh of a large report.
+fn is_under_every_job(module_name: &str) -> bool {
+    let version = module_name.trim_start_matches("lib").strip_prefix("python");
+    module_name.starts_with("libc.so") || version.is_some_and(|version| version.starts_with("3."))
 }
 
 /// The build id in a loaded module's note segment.

@@ -1,12 +1,15 @@
 //! The folder that reports go to.
 
-use std::fs::{self, DirBuilder, OpenOptions};
-use std::io::{self, Write};
+use std::fs::{self, DirBuilder, File, OpenOptions};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::process::is_plain;
 use crate::report::{Report, Trigger};
+
+/// Below the size that `malloc` maps afresh.
+const BUFFER_BYTES: usize = 96 << 10;
 
 pub struct Folder {
     path: PathBuf,
@@ -59,9 +62,12 @@ impl Folder {
     }
 
     pub fn write(&mut self, files: &Files, report: &Report, log: &str) -> io::Result<()> {
-        let mut json = serde_json::to_vec(report)?;
-        json.push(b'\n');
-        let written = self.put(&files.log, log.as_bytes()).and_then(|()| write_whole(&files.json, &json));
+        let json = |file: &mut File| {
+            let mut out = BufWriter::with_capacity(BUFFER_BYTES, file);
+            serde_json::to_writer(&mut out, report)?;
+            out.write_all(b"\n").and_then(|()| out.flush())
+        };
+        let written = self.put(&files.log, log.as_bytes()).and_then(|()| write_whole(&files.json, json));
         written.inspect_err(|_| self.remove_if_empty())
     }
 
@@ -71,13 +77,14 @@ impl Folder {
         if self.path.symlink_metadata().is_ok_and(|about| about.is_symlink() && is_anothers(about.uid())) {
             return Err(io::Error::other("it is another user's symbolic link"));
         }
+        let write = || write_whole(file, |file| file.write_all(bytes));
         let mut again = || {
             self.start.as_deref().map(fs::metadata).transpose()?;
             self.made_it |= !self.path.is_dir();
             DirBuilder::new().recursive(true).mode(MADE_BY_WHYOOM).create(&self.path)?;
-            write_whole(file, bytes)
+            write()
         };
-        write_whole(file, bytes).or_else(|_| again()).or_else(|_| again())
+        write().or_else(|_| again()).or_else(|_| again())
     }
 
     pub fn remove(&mut self, files: &Files) {
@@ -113,10 +120,10 @@ pub fn is_made_by_whyoom(mode: u32) -> bool {
 }
 
 /// Private to the user, and complete or absent whenever the job is killed.
-fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".part");
     _ = fs::remove_file(&draft);
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-    file.write_all(bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
+    write(&mut file).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| _ = fs::remove_file(&draft))
 }
