@@ -114,7 +114,7 @@ def test_tensorflows_pool_native_regions_and_schema_1_are_exported(run):
     bfc, native, old = views(run, *(saved(run, "pytorch", path, name) for name, path in paths.items()))
     assert "total_reserved: 512.0MiB" in bfc["stats"] and "first/product" in bfc["memory"]
     live = sum(size for stack, size in folded(bfc["memory"]).items() if "active_allocated" in stack)
-    assert live == in_use == sum(top(saved(run, "pprof", "tensorflow"), "-tagignore=library=.").values())
+    assert live == in_use == sum(top(saved(run, "pprof", "tensorflow"), "-ignore=^cudaMalloc$").values())
     assert "total_allocated: 110.0MiB" in native["stats"]
     assert f"native.c:{line_of('budget/native.c', '// weights')}:spike {80 * MIB}" in native["memory"]
     assert top(saved(run, "pprof", "regions")) == {"spike": 110 * MIB}
