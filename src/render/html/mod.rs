@@ -1,5 +1,81 @@
-use crate::report::Report;
+//! One page that needs no network. The words and figures are worked out here, and the scripts in `page` draw them.
 
-pub fn html(_: &[Report]) -> String {
-    todo!()
+mod budget;
+mod chunks;
+mod embed;
+mod ledger;
+mod memory;
+mod ranks;
+mod stacks;
+mod timeline;
+mod view;
+
+use serde::Serialize;
+
+use super::summary;
+use crate::job;
+use crate::report::Report;
+use ranks::Ranks;
+use view::View;
+
+/// Nothing is fetched, and no script can turn a string into markup.
+const POLICY: &str = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:; \
+                      base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'";
+
+const STYLE: &str = concat!(include_str!("uplot-1.6.32/uPlot.min.css"), include_str!("page/style.css"));
+const UPLOT: &str =
+    concat!("/*\n", include_str!("uplot-1.6.32/LICENSE"), "*/\n", include_str!("uplot-1.6.32/uPlot.iife.min.js"));
+const SCRIPT: &str = concat!(
+    include_str!("page/dom.js"),
+    include_str!("page/units.js"),
+    include_str!("page/theme.js"),
+    include_str!("page/tip.js"),
+    include_str!("page/stack.js"),
+    include_str!("page/findings.js"),
+    include_str!("page/ledger.js"),
+    include_str!("page/timeline.js"),
+    include_str!("page/cells.js"),
+    include_str!("page/chunks.js"),
+    include_str!("page/flame.js"),
+    include_str!("page/sites.js"),
+    include_str!("page/ranks.js"),
+    include_str!("page/main.js"),
+);
+
+#[derive(Serialize)]
+struct Page<'a> {
+    views: Vec<View<'a>>,
+    ranks: Option<Ranks>,
+    reports: usize,
+}
+
+pub fn html(reports: &[Report]) -> String {
+    let processes = job::processes(reports);
+    let view = |(report, in_full)| if in_full { View::in_full(report, reports) } else { View::brief(report) };
+    let data = embed::json(&Page {
+        views: budget::choose(&processes, reports).into_iter().map(view).collect(),
+        ranks: (processes.len() > 1).then(|| Ranks::of(&processes)),
+        reports: reports.len(),
+    });
+    let fallback = embed::text(&processes.first().map_or("There are no reports.".into(), |lead| summary(lead)));
+    format!(
+        r#"<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>whyoom</title>
+<style>{STYLE}</style>
+</head>
+<body>
+<noscript><pre>{fallback}</pre><p>The charts need JavaScript.</p></noscript>
+<script type="application/json" id="data">{data}</script>
+<script>{UPLOT}</script>
+<script type="module">{SCRIPT}</script>
+</body>
+</html>
+"#
+    )
 }

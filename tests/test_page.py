@@ -1,0 +1,356 @@
+"""The page, in a real Chromium. A console error, a dialog or any request fails the test that caused it."""
+
+import copy
+import html
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from dev import browser
+from dev.cache import TARGET
+from dev.packages import python, pytorch, tensorflow
+from harness import CLI, MIB, PROGRAMS, Runner, line_of
+from jobs import LEAKS, started
+
+FIXTURES = Path(__file__).parent / "fixtures"
+JOB = "pytorch/on_a_page.py"
+WEIGHTS, PILE = (f"on_a_page.py:{line_of(JOB, mark)}" for mark in ["# weights", "# piles up"])
+HOSTILE = [
+    "</script><script>alert(1)</script>",
+    "<img src=x onerror=alert(2)>",
+    "</noscript></style><!--<script>&amp;\"'`${alert(3)}\\",
+]
+UNSEEN = "\x1b\x07\x9b\u202e\u2066\u2028"
+FRAMES = "new Promise(done => requestAnimationFrame(() => setTimeout(() => requestAnimationFrame(done), 20)))"
+# The share of a canvas that each colour has, within a box that is given in fractions of its size.
+COLOURS = """(canvas, [left, top, right, bottom]) => {
+    const [x, y] = [left * canvas.width, top * canvas.height];
+    const {data} = canvas.getContext("2d").getImageData(x, y, right * canvas.width - x, bottom * canvas.height - y);
+    const shares = {};
+    for (let at = 0; at < data.length; at += 4) {
+        const colour = `rgb(${data[at]}, ${data[at + 1]}, ${data[at + 2]})`;
+        if (data[at + 3] === 255) shares[colour] = (shares[colour] ?? 0) + 4 / data.length;
+    }
+    return shares;
+}"""
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with browser.launched() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="module")
+def leak(tmp_path_factory):
+    """The reports of a PyTorch job, oldest first: its warnings, and its OOM."""
+    run = Runner(tmp_path_factory.mktemp("leak"), TARGET / "release/libwhyoom.so")
+    result = run(pytorch(), PROGRAMS / JOB)
+    return [*result.reports("growth"), result.report("oom")]
+
+
+@pytest.fixture
+def show(chromium, run):
+    """Opens the page of a path, or of some reports."""
+    contexts, faults = [], []
+
+    def show(source="whyoom-reports", wrap=lambda text: text, **options):
+        if isinstance(source, list):
+            (run.folder / "given.json").write_text(json.dumps(source))
+            source = "given.json"
+        printed = run.bare(CLI, "report", "--format", "html", source)
+        assert printed.status == 0, printed.stderr
+        file = run.folder / "page.html"
+        file.write_text(wrap(printed.stdout))
+        contexts.append(chromium.new_context(offline=True, **({"viewport": {"width": 1100, "height": 2000}} | options)))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(20_000)
+        page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+        page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.goto(file.as_uri())
+        if options.get("java_script_enabled", True):
+            page.evaluate(FRAMES)
+        return page
+
+    yield show
+    for context in contexts:
+        context.close()
+    assert faults == []
+
+
+def text(page, selector):
+    return " ".join(" ".join(page.locator(selector).all_inner_texts()).split())
+
+
+def pointed(page, selector, x, y):
+    """The tip at a place, given in fractions of an element."""
+    element = page.locator(selector).first
+    box = element.bounding_box()
+    element.hover(position={"x": x * box["width"], "y": y * box["height"]})
+    page.wait_for_selector("#tip")
+    return text(page, "#tip")
+
+
+def style(element, name):
+    return element.evaluate("(element, name) => getComputedStyle(element)[name]", name)
+
+
+def colours(page, card, box=(0, 0, 1, 1)):
+    return page.locator(f"{card} canvas").first.evaluate(COLOURS, list(box))
+
+
+def colour_of(page, site):
+    return style(page.locator("#sites summary", has_text=site).locator(".swatch").first, "backgroundColor")
+
+
+def use_everything(page):
+    """Opens each tab, points at each chart and unfolds the first stacks. Returns all the text that was seen."""
+    seen = []
+    tabs = page.locator("main > .stack > .tabs button")
+    for index in range(max(1, tabs.count())):
+        if index:
+            tabs.nth(index).click()
+        page.evaluate(FRAMES)
+        for selector in [".u-over", ".map", ".flame button:last-child"]:
+            if page.locator(selector).count():
+                seen.append(pointed(page, selector, 0.1, 0.1))
+                page.locator(selector).first.dispatch_event("keydown", {"key": "ArrowRight"})
+        page.evaluate("document.querySelectorAll('details').forEach(it => it.open = true)")
+        page.evaluate(FRAMES)
+        seen.append(page.locator("main").text_content())
+    return " ".join(seen)
+
+
+def test_the_oom_and_its_cause_lead(show, leak):
+    page = show(leak)
+    assert "GPU 0 is out of memory" in page.title()
+    assert "20.00MiB wanted, float32[5, 1024, 1024]" in text(page, "h1")
+    finding = text(page, ".finding.first")
+    for part in ["accumulating-tensors", PILE, "torch.empty(5, 1024, 1024", "held by kept", leak[-1]["findings"][0]["fix"]]:
+        assert part in finding
+    # The device has 1,024MiB, of which the context takes 24 and the weights 100.
+    assert "1000.00MiB live" in text(page, "#ledger")
+    assert f"900.00MiB 45 +20.00MiB/step {PILE}" in text(page, "#sites tbody tr:first-child")
+
+
+def test_an_earlier_warning_can_be_picked(show, leak):
+    page = show(leak)
+    assert page.locator("option").count() == len(leak) > 1
+    page.select_option("select", index=1)
+    assert "keeps growing" in text(page, "h1")
+
+
+def test_the_timeline_stacks_the_sites_under_the_limit_and_marks_the_oom(show, leak):
+    page = show(leak)
+    legend = text(page, "#timeline .legend")
+    for part in [PILE, WEIGHTS, "1.00GiB, the device's total", "OOM: 20.00MiB wanted"]:
+        assert part in legend
+    last = pointed(page, ".u-over", 0.999, 0.5)
+    assert "1000.00MiB at" in last and f"900.00MiB {PILE}" in last and f"100.00MiB {WEIGHTS}" in last
+    early, late = (colours(page, "#timeline", (x, 0, x + 0.02, 0.85)) for x in [0.6, 0.95])
+    pile, weights = colour_of(page, PILE), colour_of(page, WEIGHTS)
+    assert early.get(pile, 0) < late[pile] and 6 < late[pile] / late[weights] < 11
+    red = style(page.locator(".badge"), "backgroundColor")
+    assert red in colours(page, "#timeline", (0.5, 0.05, 0.6, 0.2)), "the limit"
+    assert red in colours(page, "#timeline", (0.97, 0.5, 1, 0.6)), "the OOM"
+
+
+def test_pointing_at_a_chunk_shows_its_size_shape_age_and_stack(show, leak):
+    report = copy.deepcopy(leak[-1])
+    [pool] = [pool for pool in report["devices"][0]["pools"] if pool["name"] == "pytorch"]
+    for chunk in pool["chunks"]:
+        chunk["origin"]["seconds"] = report["seconds"] - (42 if chunk["bytes"] == 100 * MIB else 7)
+    page = show([report])
+    shares = colours(page, "#chunks")
+    assert shares[colour_of(page, PILE)] / shares[colour_of(page, WEIGHTS)] == pytest.approx(9, rel=0.1)
+    ends = [pointed(page, ".map", *place) for place in [(0.01, 0.05), (0.99, 0.95)]]
+    for tip, chunk in zip(ends, [pool["chunks"][0], pool["chunks"][-1]]):
+        assert f"address {chunk['address']:#x}" in tip
+    weights, last = sorted(ends)
+    assert f"100.00MiB in use shape float16[100, 1024, 512] age 42 s" in weights and f"{WEIGHTS} in load" in weights
+    assert "20.00MiB in use shape float32[5, 1024, 1024] age 7.0 s" in last
+    assert re.search(f"{PILE} in step .* on_a_page.py:{line_of(JOB, '# calls step')} in <module>", last)
+    page.locator(".map").click(position={"x": 500, "y": 50})
+    assert f"{PROGRAMS / JOB}:" in text(page, "#chunks .chosen")
+
+
+def test_the_flame_graph_gives_each_stack_its_share_and_zooms(show, leak):
+    page = show(leak)
+    widths = lambda: [page.locator(".flame button", has_text=it).bounding_box()["width"] for it in names]  # noqa: E731
+    names = ["all of GPU 0", f"{PILE} in step"]
+    whole, pile = widths()
+    assert pile / whole == pytest.approx(0.9, abs=0.005)
+    assert "900.00MiB in 45 chunks, 90.0%" in pointed(page, f".flame button:has-text('{PILE}')", 0.5, 0.5)
+    page.locator(".flame button", has_text=PILE).click()
+    assert widths() == [whole, whole]
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(show, leak):
+    def brightness():
+        return sum(map(int, re.findall(r"\d+", style(page.locator("body"), "backgroundColor")))) / 3
+
+    page = show(leak, color_scheme="dark")
+    dark = colour_of(page, PILE)
+    assert brightness() < 40 and dark in colours(page, "#chunks")
+    page.click("#theme")
+    page.evaluate(FRAMES)
+    assert brightness() > 220
+    for card in ["#chunks", "#timeline"]:
+        assert colour_of(page, PILE) in colours(page, card) and dark not in colours(page, card)
+
+
+def test_it_fits_a_phone(show, leak):
+    page = show(ranks(leak[-1], 12), viewport={"width": 340, "height": 700})
+    assert "900.00MiB" in use_everything(page)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_it_works_in_a_notebooks_sandboxed_frame(show, leak):
+    frame = '<iframe sandbox="allow-scripts" width=900 height=1900 srcdoc="{}"></iframe>'
+    inner = show(leak, wrap=lambda text: frame.format(html.escape(text))).frames[1]
+    inner.wait_for_selector("#timeline canvas")
+    inner.click("#theme")
+    assert "20.00MiB in use shape float32[5, 1024, 1024]" in pointed(inner, ".map", 0.5, 0.5)
+
+
+def test_without_javascript_it_has_the_summary(show, leak):
+    assert "Cause (accumulating-tensors)" in text(show(leak, java_script_enabled=False), "body")
+
+
+def ranks(report, count):
+    """Only the last rank fails. The others hold 1MiB for each step of their rank."""
+    reports = []
+    for rank in range(count):
+        other = report | {"process": report["process"] | {"rank": rank, "pid": 5000 + rank}}
+        if rank < count - 1:
+            [device] = report["devices"]
+            ledger = device["ledger"] | {"live_chunk_bytes": (rank + 1) * MIB, "free_bytes": (999 - rank) * MIB}
+            devices = [device | {"ledger": ledger, "uuid": f"GPU-{rank}"}]
+            other |= {"trigger": "exit", "request": None, "findings": [], "devices": devices}
+        reports.append(other)
+    return reports
+
+
+def test_real_ranks_are_side_by_side_and_the_one_that_failed_leads(show, run):
+    program = run.program("triggers.c")
+    for rank, scenario in enumerate(["rise_and_fall", "rise_and_fall", "leak_and_abort", "rise_and_fall"]):
+        run(program, scenario, RANK=rank, WHYOOM_AT_EXIT=1)
+    page = show()
+    assert "(rank 2," in text(page, "h1") and "4 processes, of which 1 failed" in text(page, "#ranks h2")
+    rows = [" ".join(row.split()) for row in page.locator("#ranks tbody tr").all_inner_texts()]
+    assert [row[:6] for row in rows] == ["rank 2", "rank 0", "rank 1", "rank 3"]
+    assert "native-leak" in rows[0] and "EXIT 2.00MiB" in rows[1]
+    page.click("#ranks tbody tr:last-child")
+    assert "memory at exit (rank 3," in text(page, "h1")
+
+
+def test_every_one_of_many_ranks_can_be_opened(show, leak):
+    page = show(ranks(leak[-1], 100))
+    assert "(rank 99," in text(page, "h1") and page.locator(".column").count() == 100
+    assert page.locator(".column.failure").all() and page.locator(".column:not(.failure)").count() == 99
+    assert "81.00MiB live" in pointed(page, ".column:nth-child(81)", 0.5, 0.5)
+    page.click(".column:nth-child(81)")
+    assert "(rank 80," in text(page, "h1") and "81.00MiB live" in text(page, "#ledger")
+    assert "only summarised" in text(page, "main") and "68 of 100 reports are not here in full" in text(page, "footer")
+
+
+def test_one_chunk_among_a_hundred_thousand_can_be_found(show, leak):
+    report = copy.deepcopy(leak[-1])
+    [pool] = [pool for pool in report["devices"][0]["pools"] if pool["name"] == "pytorch"]
+    first = pool["chunks"][0]
+    pool["chunks"] = [first | {"address": 512 * index, "bytes": 512, "shape": [index]} for index in range(100_000)]
+    page = show([report])
+    assert "100,000 chunks" in text(page, "#chunks") and page.locator("*").count() < 1000
+    for _ in range(6):
+        page.get_by_role("button", name="Zoom in").click()
+    assert re.search(r"512B in use shape \w+\[(50000|49999)\]", pointed(page, ".map", 0.001, 0.51))
+
+
+def test_the_jobs_own_text_stays_text(show, leak):
+    words = {"schema", "trigger", "memory", "step_kind", "outcome"}
+    poison = "".join(HOSTILE) + UNSEEN
+
+    def poisoned(value, key=None):
+        if isinstance(value, dict):
+            return {key: poisoned(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [poisoned(item, key) for item in value]
+        return value + poison if isinstance(value, str) and key not in words else value
+
+    reports = poisoned(ranks(leak[-1], 2))
+    page = show(reports)
+    seen = use_everything(page) + page.title()
+    for selector in ["h1", "footer code", ".finding", "#sites", "#ranks", "#timeline"]:
+        assert HOSTILE[2] in page.locator(selector).first.text_content(), selector
+    assert "".join(HOSTILE) + "\ufffd" * len(UNSEEN) in text(page, "footer code")
+    assert not set(UNSEEN) & set(seen)
+    assert page.locator("img, main script").count() == 0
+    plain = show(reports, java_script_enabled=False)
+    assert HOSTILE[2] in text(plain, "pre") and not set(UNSEEN) & set(text(plain, "pre"))
+    assert plain.locator("img, pre *").count() == 0
+
+
+def test_a_real_file_with_markup_in_its_name_and_lines(show, run):
+    name = "<img src=x onerror=alert(1)>\x1b[2J\u202e.py"
+    (run.folder / name).write_text(
+        f"import ctypes\nctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 2**30)  # {HOSTILE[0]}"
+    )
+    run(python("3.12"), name, HOSTILE[2])
+    page = show()
+    assert "<img src=x onerror=alert(1)>\ufffd[2J\ufffd.py:2" in text(page, "h1")
+    assert HOSTILE[0] in text(page, ".headline > code") and HOSTILE[2] in text(page, "footer code")
+
+
+@pytest.mark.parametrize(("name", "line"), [("schema-1.json", "train.py:4"), ("schema-1.state", "kept.append")])
+def test_a_report_from_before_timelines_says_that_it_has_none(show, run, name, line):
+    page = show(shutil.copy(FIXTURES / name, run.folder))
+    assert "has no readings" in text(page, "#timeline")
+    assert line in use_everything(page)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "expected"),
+    [
+        ("fail_async", "The driver does not show this pool's regions"),
+        ("fail_pinned", "whole regions: 1 chunk. 1.00MiB in use"),
+        ("fail_often", "5000 times"),
+    ],
+)
+def test_other_kinds_of_memory_are_drawn(show, run, scenario, expected):
+    run(run.program("triggers.c"), scenario)
+    assert expected in use_everything(show())
+
+
+def test_a_killed_job_has_its_host_memory_and_its_limit(show, run):
+    with started(run, python("3.12"), LEAKS, "buffers", WHYOOM_HOST_LIMIT="250MiB") as job:
+        job.until(job.warnings)
+        job.grown_to(150).kill()
+    page = show()
+    assert "ended abruptly" in text(page, "h1") and "host-leak" in text(page, ".finding.first")
+    legend = text(page, "#timeline .legend")
+    assert "250.00MiB, WHYOOM_HOST_LIMIT" in legend and "last seen" in legend
+    assert f"leaks.py:{line_of(LEAKS, '# buffers')}" in legend
+    assert "Live bytes by stack, estimated" in use_everything(page)
+    page.select_option("select", index=1)
+    assert "host memory" in use_everything(page)
+
+
+def test_tensorflows_chunks_have_their_ops_and_its_holes_are_shown(show, run):
+    run(tensorflow(), PROGRAMS / "causes/in_tensorflow.py", "checkerboard", SIM_MIB=1025)
+    page = show()
+    assert "fragmentation" in text(page, ".finding.first h2")
+    tips = [pointed(page, ".map", x / 8 + 0.01, 0.4) for x in range(8)]
+    assert any("30.00MiB free" in tip for tip in tips) and any("30.00MiB in use" in tip for tip in tips)
+    assert "the tensorflow pool's limit" in use_everything(page)
+
+
+def test_a_process_with_no_memory_and_a_folder_with_no_reports(show, run, leak):
+    (run.folder / "nothing").mkdir()
+    assert text(show("nothing"), "h1") == "There are no reports."
+    bare = {"trigger": "exit", "request": None, "device": None}
+    bare |= {key: [] for key in ["findings", "devices", "sites", "timelines", "stacks", "frames"]}
+    assert "no memory that whyoom could see" in use_everything(show([leak[-1] | bare]))
