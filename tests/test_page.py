@@ -27,7 +27,9 @@ FRAMES = "new Promise(done => requestAnimationFrame(() => setTimeout(() => reque
 # The share of a canvas that each colour has, within a box that is given in fractions of its size.
 COLOURS = """(canvas, [left, top, right, bottom]) => {
     const [x, y] = [left * canvas.width, top * canvas.height];
-    const {data} = canvas.getContext("2d").getImageData(x, y, right * canvas.width - x, bottom * canvas.height - y);
+    const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
+    copy.drawImage(canvas, 0, 0);
+    const {data} = copy.getImageData(x, y, right * canvas.width - x, bottom * canvas.height - y);
     const shares = {};
     for (let at = 0; at < data.length; at += 4) {
         const colour = `rgb(${data[at]}, ${data[at + 1]}, ${data[at + 2]})`;
@@ -89,6 +91,9 @@ def text(page, selector):
 def pointed(page, selector, x, y):
     """The tip at a place, given in fractions of an element."""
     element = page.locator(selector).first
+    element.scroll_into_view_if_needed()
+    # Scrolling hides the tip.
+    page.evaluate(FRAMES)
     box = element.bounding_box()
     element.hover(position={"x": x * box["width"], "y": y * box["height"]})
     page.wait_for_selector("#tip")

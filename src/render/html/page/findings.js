@@ -1,9 +1,10 @@
 // What happened and why.
 
 function headline(view) {
+  const [, what, particulars] = view.headline.match(/^(.*?pid \d+\)): (.*)$/) ?? [null, view.headline];
   return h(
     `section.headline.${view.is_failure ? "failure" : ""}`,
-    h("h1", h("span.badge", view.trigger), " ", view.headline),
+    h("h1", h("span.badge", view.trigger), " ", what, " ", particulars && h("small", particulars)),
     view.source && h("code", view.source),
     view.message && note("The error says: ", view.message),
     view.failed_stack != null &&
@@ -11,20 +12,25 @@ function headline(view) {
   );
 }
 
-function findings(view) {
-  const split = (parts) => parts.length > 0 && [bar(parts), partsLegend(parts)];
-  const one = (finding, index) =>
-    h(
-      `article.card.finding.${index ? "" : "first"}`,
-      h("h2", index ? "Also: " : "Cause: ", h("b", finding.label)),
-      h("p", finding.evidence),
-      split(finding.split.map(([name, size], part) => [hue(part), name, size])),
-      facts([
-        ["made at", finding.place && [finding.place, finding.source && h("code", finding.source)]],
-        ["held by", finding.holder && h("b.mono", finding.holder)],
-        ["fix", finding.fix],
-      ]),
-    );
-  const notes = view.notes.map((text) => note("Note: ", text));
-  return view.findings.length + notes.length > 0 && h("section.stack", { id: "findings" }, view.findings.map(one), notes);
+function advice(finding) {
+  const parts = finding.split.map(([name, size], part) => [hue(part), name, size]);
+  return [
+    parts.length > 0 && [bar(parts), partsLegend(parts)],
+    facts([
+      ["made at", finding.place && [finding.place, " ", finding.source && h("code", finding.source)]],
+      ["held by", finding.holder && h("b.mono", finding.holder)],
+      ["fix", finding.fix],
+    ]),
+  ];
+}
+
+/** The first in full, and the rest folded. */
+function findings({ findings: [first, ...rest], notes }) {
+  const folded = (finding) =>
+    h("details.card.finding", h("summary", "Also ", h("b", finding.label), ": ", finding.evidence), h(".stack", advice(finding)));
+  return [
+    first && h("article.card.finding.first", h("h2", "Cause: ", h("b", first.label)), h("p", first.evidence), advice(first)),
+    rest.map(folded),
+    notes.map((text) => note("Note: ", text)),
+  ];
 }

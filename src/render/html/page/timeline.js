@@ -1,12 +1,13 @@
 // Memory over time, stacked by site.
 
-const CHART_FONT = "12px system-ui, sans-serif";
+const CHART_FONT = "12px Inter, system-ui, sans-serif";
 const BYTE_STEPS = Array.from({ length: 64 }, (_, power) => 2 ** power);
 const TIME_STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30]
   .concat([1, 2, 5, 10, 20, 30].map((minutes) => minutes * 60))
   .concat([1, 2, 4, 6, 12, 24, 48, 120, 240, 720, 2400].map((hours) => hours * 3600));
+const BESIDE = ["cached", "others", "unknown"];
 
-function timelineCard({ timeline: chart, is_estimate }) {
+function timelineCard({ timeline: chart, is_estimate, ledger }) {
   const title = "Memory over time";
   if (!chart) return card("timeline", title, note("This report has no readings of this memory over time."));
   const column = (values) => chart.seconds.map((_, at) => values[at] ?? 0);
@@ -67,7 +68,10 @@ function timelineCard({ timeline: chart, is_estimate }) {
     chart.limits.map((limit) => h("li", h("i.stroke.limit"), `${bytes(limit[0])}, ${limit[1]}${offScale(limit)}`)),
     last && h("li", h(`i.upright.${last.is_failure ? "failure" : ""}`), `${last.name}, at ${seconds(last.seconds)}`),
   );
-  return card("timeline", title, holder, legend);
+  // Without this, an OOM far below the limit is a riddle.
+  const beside = is_estimate ? [] : (ledger?.parts ?? []).filter(([colour, , size]) => BESIDE.includes(colour) && size > 0);
+  const unseen = beside.map(([, name, size]) => `${bytes(size)} ${name}`).join(", ");
+  return card("timeline", title, holder, legend, unseen && note(`This is memory in use. At the end the device also had: ${unseen}.`));
 }
 
 function timeTicks(plot, ticks, axis, space, step) {
