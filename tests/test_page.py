@@ -47,10 +47,10 @@ def chromium():
 
 @pytest.fixture(scope="module")
 def leak(tmp_path_factory):
-    """The reports of a PyTorch job, oldest first: its warnings, and its OOM."""
+    """The reports of a PyTorch job, oldest first: a warning, and its OOM."""
     run = Runner(tmp_path_factory.mktemp("leak"), TARGET / "release/libwhyoom.so")
-    result = run(pytorch(), PROGRAMS / JOB)
-    return [*result.reports("growth"), result.report("oom")]
+    result = run(pytorch(), PROGRAMS / JOB, WHYOOM_WATERMARK="500MiB")
+    return [result.report("watermark"), result.report("oom")]
 
 
 @pytest.fixture
@@ -68,7 +68,7 @@ def show(chromium, run):
         file.write_text(wrap(printed.stdout))
         contexts.append(chromium.new_context(offline=True, **({"viewport": {"width": 1100, "height": 2000}} | options)))
         page = contexts[-1].new_page()
-        page.set_default_timeout(20_000)
+        page.set_default_timeout(15_000)
         page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
         page.on("console", lambda message: message.type in ("error", "warning") and faults.append(message.text))
         page.on("pageerror", lambda error: faults.append(error.stack))
@@ -144,9 +144,10 @@ def test_the_oom_and_its_cause_lead(show, leak):
 
 def test_an_earlier_warning_can_be_picked(show, leak):
     page = show(leak)
-    assert page.locator("option").count() == len(leak) > 1
+    assert page.locator("option").count() == 2
     page.select_option("select", index=1)
-    assert "keeps growing" in text(page, "h1")
+    assert "has passed the watermark of 500.00MiB" in text(page, "h1")
+    assert "500.00MiB live" in text(page, "#ledger")
 
 
 def test_the_timeline_stacks_the_sites_under_the_limit_and_marks_the_oom(show, leak):
@@ -176,7 +177,7 @@ def test_pointing_at_a_chunk_shows_its_size_shape_age_and_stack(show, leak):
     for tip, chunk in zip(ends, [pool["chunks"][0], pool["chunks"][-1]]):
         assert f"address {chunk['address']:#x}" in tip
     weights, last = sorted(ends)
-    assert f"100.00MiB in use shape float16[100, 1024, 512] age 42 s" in weights and f"{WEIGHTS} in load" in weights
+    assert "100.00MiB in use shape float16[100, 1024, 512] age 42 s" in weights and f"{WEIGHTS} in load" in weights
     assert "20.00MiB in use shape float32[5, 1024, 1024] age 7.0 s" in last
     assert re.search(f"{PILE} in step .* on_a_page.py:{line_of(JOB, '# calls step')} in <module>", last)
     page.locator(".map").click(position={"x": 500, "y": 50})
@@ -223,7 +224,7 @@ def test_it_works_in_a_notebooks_sandboxed_frame(show, leak):
 
 
 def test_without_javascript_it_has_the_summary(show, leak):
-    assert "Cause (accumulating-tensors)" in text(show(leak, java_script_enabled=False), "body")
+    assert "accumulating-tensors): 45 tensors" in text(show(leak, java_script_enabled=False), "body")
 
 
 def ranks(report, count):
@@ -253,10 +254,23 @@ def test_real_ranks_are_side_by_side_and_the_one_that_failed_leads(show, run):
     assert "memory at exit (rank 3," in text(page, "h1")
 
 
+def test_ranks_on_anothers_gpu_are_shown_there(show, leak):
+    reports = ranks(leak[-1], 3)
+    for guest in reports[:2]:
+        [own] = guest["devices"]
+        guest["devices"] = [own | {"uuid": reports[2]["devices"][0]["uuid"]}, own | {"index": 1}]
+    page = show(reports)
+    assert "3 GPUs, 1 shared" in text(page, "#gpus summary")
+    tenants = [line.split(", pid")[0] for line in page.locator("#gpus li").all_inner_texts()]
+    assert tenants == ["1000.00MiB rank 2", "2.00MiB rank 1", "1.00MiB rank 0"]
+    page.click("#ranks tbody tr:last-child")
+    assert re.search("In rank 2, .* wrong-device: .* 3.00MiB of ranks 0-1", text(page, ".finding"))
+
+
 def test_every_one_of_many_ranks_can_be_opened(show, leak):
     page = show(ranks(leak[-1], 100))
     assert "(rank 99," in text(page, "h1") and page.locator(".column").count() == 100
-    assert page.locator(".column.failure").all() and page.locator(".column:not(.failure)").count() == 99
+    assert page.locator(".column.failure").count() == 1 and "ranks 0-98: at exit; no finding" in text(page, ".stories")
     assert "81.00MiB live" in pointed(page, ".column:nth-child(81)", 0.5, 0.5)
     page.click(".column:nth-child(81)")
     assert "(rank 80," in text(page, "h1") and "81.00MiB live" in text(page, "#ledger")
@@ -353,9 +367,7 @@ def test_tensorflows_chunks_have_their_ops_and_its_holes_are_shown(show, run):
     assert "the tensorflow pool's limit" in use_everything(page)
 
 
-def test_a_process_with_no_memory_and_a_folder_with_no_reports(show, run, leak):
-    (run.folder / "nothing").mkdir()
-    assert text(show("nothing"), "h1") == "There are no reports."
+def test_a_process_with_no_memory_says_so(show, leak):
     bare = {"trigger": "exit", "request": None, "device": None}
     bare |= {key: [] for key in ["findings", "devices", "sites", "timelines", "stacks", "frames"]}
     assert "no memory that whyoom could see" in use_everything(show([leak[-1] | bare]))

@@ -50,11 +50,16 @@ struct Page<'a> {
 }
 
 pub fn html(reports: &[Report]) -> String {
-    let processes = job::processes(reports);
-    let view = |(report, in_full)| if in_full { View::in_full(report, reports) } else { View::brief(report) };
+    let run = job::runs(reports).pop();
+    let processes: Vec<&Report> = run.iter().flat_map(|run| &run.members).map(|member| member.report).collect();
+    let view = |(report, in_full): (_, bool)| match in_full {
+        true if processes.iter().any(|process| view::is_same_process(process, report)) => View::in_full(report, reports),
+        true => View::in_full(report, reports).of_an_earlier_run(),
+        false => View::brief(report),
+    };
     let data = embed::json(&Page {
         views: budget::choose(&processes, reports).into_iter().map(view).collect(),
-        ranks: (processes.len() > 1).then(|| Ranks::of(&processes)),
+        ranks: run.as_ref().filter(|run| run.members.len() > 1).map(Ranks::of),
         reports: reports.len(),
     });
     let fallback = embed::text(&processes.first().map_or("There are no reports.".into(), |lead| summary(lead)));

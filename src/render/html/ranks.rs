@@ -1,10 +1,14 @@
 //! The processes of a job, side by side.
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::ledger::Ledger;
 use super::memory;
 use super::view::who;
+use crate::diagnose::wrong_device;
+use crate::job::{self, Member, Run, Tenant};
+use crate::render::job::{describe, names, story};
 use crate::render::verdict;
 use crate::report::{Report, Timeline};
 
@@ -14,6 +18,26 @@ const SPARK_POINTS: usize = 24;
 #[derive(Serialize)]
 pub struct Ranks {
     processes: Vec<Rank>,
+    groups: Vec<Group>,
+    /// The findings that concern the job as a whole: each a view, and one of its findings.
+    shared: Vec<(usize, usize)>,
+    gpus: Vec<Gpu>,
+}
+
+/// The processes that have one trouble.
+#[derive(Serialize)]
+struct Group {
+    names: String,
+    story: String,
+    view: usize,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    name: String,
+    total: Option<u64>,
+    /// Each with its rank, its bytes, and who it is.
+    tenants: Vec<(Option<u32>, Option<u64>, String)>,
 }
 
 #[derive(Serialize)]
@@ -27,8 +51,37 @@ struct Rank {
 }
 
 impl Ranks {
-    pub fn of(processes: &[&Report]) -> Self {
-        Ranks { processes: processes.iter().map(|report| rank(report)).collect() }
+    pub fn of(run: &Run) -> Self {
+        let shared = run.members.iter().enumerate().filter_map(|(view, member)| {
+            Some((view, member.report.findings.iter().position(|finding| finding.cause == wrong_device::CAUSE)?))
+        });
+        Ranks {
+            processes: run.members.iter().map(|member| rank(member.report)).collect(),
+            groups: groups(run),
+            shared: shared.collect(),
+            gpus: job::gpus(run).iter().map(gpu).collect(),
+        }
+    }
+}
+
+/// The gravest come first.
+fn groups(run: &Run) -> Vec<Group> {
+    let mut by_story = FxHashMap::<String, (usize, Vec<&Member>)>::default();
+    for (view, member) in run.members.iter().enumerate() {
+        by_story.entry(story(member.report)).or_insert((view, Vec::new())).1.push(member);
+    }
+    let group = |(story, (view, members)): (_, (_, Vec<_>))| Group { names: names(&members), story, view };
+    let mut groups: Vec<Group> = by_story.into_iter().map(group).collect();
+    groups.sort_by_key(|group| (run.members[group.view].fate(), group.view));
+    groups
+}
+
+fn gpu(gpu: &job::Gpu) -> Gpu {
+    let tenant = |tenant: &Tenant| (tenant.rank, tenant.bytes, describe(tenant));
+    Gpu {
+        name: format!("{} on {}", gpu.device.uuid.as_deref().unwrap_or("A GPU of unknown UUID"), gpu.host),
+        total: gpu.device.total_bytes,
+        tenants: gpu.tenants.iter().map(tenant).collect(),
     }
 }
 

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::memory::{Key, Palette, concerned};
-use super::view::is_failure;
 use crate::render::{limit_name, words};
 use crate::report::{Device, MemoryKind, Report, Trigger};
 use crate::units::Bytes;
@@ -80,5 +79,5 @@ fn mark(report: &Report) -> Option<Mark> {
         (None, Trigger::Growth | Trigger::Host | Trigger::Watermark) => "warning".into(),
         (None, _) => return None,
     };
-    Some(Mark { seconds: report.seconds, name, is_failure: is_failure(report) })
+    Some(Mark { seconds: report.seconds, name, is_failure: report.request.is_some() || report.trigger == Trigger::Killed })
 }

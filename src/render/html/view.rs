@@ -4,8 +4,9 @@ use serde::Serialize;
 
 use super::memory::{self, Memory};
 use super::stacks::Stacks;
+use crate::job::Fate;
 use crate::render::{headline, words};
-use crate::report::{Finding, Process, Report, Split, StackId, Trigger};
+use crate::report::{Finding, Process, Report, Split, StackId};
 use crate::units::Seconds;
 
 #[derive(Serialize)]
@@ -41,7 +42,7 @@ struct Cause<'a> {
 
 impl<'a> View<'a> {
     pub fn in_full(report: &'a Report, all: &[Report]) -> Self {
-        let is_earlier = |other: &&Report| other.process == report.process && other.seconds < report.seconds;
+        let is_earlier = |other: &&Report| is_same_process(other, report) && other.seconds < report.seconds;
         let earlier: Vec<&Report> = all.iter().filter(is_earlier).collect();
         View {
             is_brief: false,
@@ -52,13 +53,17 @@ impl<'a> View<'a> {
         }
     }
 
+    pub fn of_an_earlier_run(self) -> Self {
+        View { name: self.name + " (another run)", ..self }
+    }
+
     /// The words, without the charts and the stacks.
     pub fn brief(report: &'a Report) -> Self {
         let (request, process) = (report.request.as_ref(), &report.process);
         View {
             name: format!("{}: {} at {}", who(process), report.trigger.name(), Seconds(report.seconds)),
             trigger: report.trigger.name(),
-            is_failure: is_failure(report),
+            is_failure: Fate::of(report) == Fate::Failed,
             headline: title(report),
             source: request.and_then(|request| request.location.as_ref()?.source.as_deref()),
             message: request.and_then(|request| request.message.as_deref()),
@@ -74,8 +79,11 @@ impl<'a> View<'a> {
     }
 }
 
-pub fn is_failure(report: &Report) -> bool {
-    report.request.is_some() || report.trigger == Trigger::Killed
+/// A container that is restarted has the same name and process id.
+pub fn is_same_process(one: &Report, other: &Report) -> bool {
+    let started = |report: &Report| report.unix_time_ms as f64 / 1000.0 - report.seconds;
+    (one.process.pid, &one.process.host) == (other.process.pid, &other.process.host)
+        && (started(one) - started(other)).abs() < 0.1
 }
 
 fn title(report: &Report) -> String {

@@ -24,13 +24,15 @@ function advice(finding) {
   ];
 }
 
+function folded(finding, lead) {
+  return h("details.card.finding", h("summary", lead, h("b", finding.label), ": ", finding.evidence), h(".stack", advice(finding)));
+}
+
 /** The first in full, and the rest folded. */
 function findings({ findings: [first, ...rest], notes }) {
-  const folded = (finding) =>
-    h("details.card.finding", h("summary", "Also ", h("b", finding.label), ": ", finding.evidence), h(".stack", advice(finding)));
   return [
     first && h("article.card.finding.first", h("h2", "Cause: ", h("b", first.label)), h("p", first.evidence), advice(first)),
-    rest.map(folded),
+    rest.map((finding) => folded(finding, "Also ")),
     notes.map((text) => note("Note: ", text)),
   ];
 }

@@ -34,7 +34,7 @@ function openView(index) {
   hideTip();
   markRank?.(index);
   document.title = `whyoom: ${view.headline}`;
-  fill(above, headline(view), findings(view));
+  fill(above, headline(view), findings(view), page.ranks && sharedFindings(page.ranks, page.views, index));
   fill(below, charts(view, index), h("footer", h("code", view.command), note(view.about), leftOut > 0 && note(omitted)));
 }
 
