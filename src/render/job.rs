@@ -114,7 +114,7 @@ fn groups(out: &mut String, run: &Run, most: usize) {
 }
 
 /// What ranks with the same trouble have in common, so with no figures.
-fn story(report: &Report) -> String {
+pub(super) fn story(report: &Report) -> String {
     let what = match (&report.request, report.trigger) {
         (Some(_), _) if Fate::of(report) == Fate::Recovered => "caught an OOM",
         (Some(request), _) if request.memory == MemoryKind::Device => "out of GPU memory",
@@ -133,7 +133,7 @@ fn story(report: &Report) -> String {
     format!("{what}; {}{at}", verdict(report).unwrap_or("no finding".into()))
 }
 
-fn names(members: &[&Member]) -> String {
+pub(super) fn names(members: &[&Member]) -> String {
     let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank()).collect();
     let unranked: Vec<_> = members.iter().map(|member| &member.report.process).filter(|it| it.rank.is_none()).collect();
     let mut parts = Vec::from_iter((!ranks.is_empty()).then(|| words::ranks(ranks)));
@@ -158,7 +158,7 @@ fn gpus(out: &mut String, gpus: &[Gpu], most: usize) {
     and_more(out, gpus.len(), most);
 }
 
-fn describe(tenant: &Tenant) -> String {
+pub(super) fn describe(tenant: &Tenant) -> String {
     let who = format!("{}pid {}", tenant.rank.map_or(String::new(), |rank| format!("rank {rank}, ")), tenant.pid);
     match tenant.listed {
         None => {

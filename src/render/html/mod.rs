@@ -53,7 +53,9 @@ pub fn html(reports: &[Report]) -> String {
     let run = job::runs(reports).pop();
     let processes: Vec<&Report> = run.iter().flat_map(|run| &run.members).map(|member| member.report).collect();
     let view = |(report, in_full): (_, bool)| match in_full {
-        true if processes.iter().any(|process| view::is_same_process(process, report)) => View::in_full(report, reports),
+        true if processes.iter().any(|process| view::is_same_process(process, report)) => {
+            View::in_full(report, reports)
+        }
         true => View::in_full(report, reports).of_an_earlier_run(),
         false => View::brief(report),
     };

@@ -79,5 +79,9 @@ fn mark(report: &Report) -> Option<Mark> {
         (None, Trigger::Growth | Trigger::Host | Trigger::Watermark) => "warning".into(),
         (None, _) => return None,
     };
-    Some(Mark { seconds: report.seconds, name, is_failure: report.request.is_some() || report.trigger == Trigger::Killed })
+    Some(Mark {
+        seconds: report.seconds,
+        name,
+        is_failure: report.request.is_some() || report.trigger == Trigger::Killed,
+    })
 }
