@@ -11,6 +11,8 @@ const MOST_PROCESSES: usize = 8;
 #[derive(Serialize)]
 pub struct Ledger {
     title: String,
+    /// By this process: its chunks and its regions outside pools, or what is resident.
+    in_use: u64,
     parts: Vec<Part>,
     lines: Vec<String>,
 }
@@ -26,6 +28,7 @@ fn parts(all: &[(&'static str, &'static str, Option<i128>)]) -> Vec<Part> {
 pub fn of_device(device: &Device) -> Ledger {
     let ledger = &device.ledger;
     let others = ledger.other_processes.as_deref().unwrap_or_default();
+    let outside: u64 = ledger.outside_pools.iter().map(|share| share.bytes).sum();
     let mut lines = vec![format!("Peak in use: {}.", Bytes(device.peak_in_use_bytes))];
     lines.extend(ledger.outside_pools.iter().map(|share| {
         format!("{} is in {} of {}.", Bytes(share.bytes), words::counted(share.regions, "region"), share.library)
@@ -40,10 +43,11 @@ pub fn of_device(device: &Device) -> Ledger {
     let title = [Some(format!("GPU {}", device.index)), device.total_bytes.map(|total| Bytes(total).to_string())];
     Ledger {
         title: title.into_iter().chain([device.name.clone()]).flatten().collect::<Vec<_>>().join(", "),
+        in_use: ledger.live_chunk_bytes.saturating_add(outside),
         parts: parts(&[
             ("live", "live", Some(ledger.live_chunk_bytes.into())),
             ("cached", "cached", Some(ledger.cached_bytes.into())),
-            ("outside", "outside pools", Some(ledger.outside_pools.iter().map(|it| i128::from(it.bytes)).sum())),
+            ("outside", "outside pools", Some(outside.into())),
             ("others", "other processes", Some(others.iter().filter_map(|it| it.bytes).map(i128::from).sum())),
             ("unknown", "unattributed", ledger.unattributed_bytes.map(i128::from)),
             ("free", "free", ledger.free_bytes.map(i128::from)),
@@ -58,6 +62,7 @@ pub fn of_host(host: &Host) -> Ledger {
     host::first_screen(&mut text, host);
     Ledger {
         title: format!("Host, {} resident", Bytes(host.resident_bytes)),
+        in_use: host.resident_bytes,
         parts: parts(&[
             ("live", "sampled (an estimate)", Some(host.estimated_bytes.into())),
             ("outside", "other Python objects", Some(host.unsampled_object_bytes.into())),

@@ -7,6 +7,9 @@ use crate::render::{limit_name, words};
 use crate::report::{Device, MemoryKind, Report, Trigger};
 use crate::units::Bytes;
 
+/// A site that never has one part in so many is too thin to see, and counts among the other sites.
+const THINNEST_BAND: u64 = 100;
+
 #[derive(Serialize)]
 pub struct Chart<'a> {
     seconds: &'a [f64],
@@ -42,10 +45,12 @@ impl<'a> Chart<'a> {
         palette: &mut Palette<'a>,
     ) -> Option<Self> {
         let timeline = report.timelines.iter().find(|it| (it.memory, it.device) == key && it.seconds.len() > 1)?;
-        let bands = timeline.sites.iter().filter_map(|band| {
-            let (at, op) = (band.location.as_ref(), band.op.as_deref());
-            Some(Band { name: words::place_and_op(at, op), colour: palette.colour(at, op)?, bytes: &band.bytes })
-        });
+        let least = timeline.peak_bytes.iter().max().map_or(0, |most| most / THINNEST_BAND);
+        let bands =
+            timeline.sites.iter().filter(|band| band.bytes.iter().any(|&bytes| bytes > least)).filter_map(|band| {
+                let (at, op) = (band.location.as_ref(), band.op.as_deref());
+                Some(Band { name: words::place_and_op(at, op), colour: palette.colour(at, op)?, bytes: &band.bytes })
+            });
         let reports = earlier.iter().copied().chain([report]);
         Some(Chart {
             seconds: &timeline.seconds,

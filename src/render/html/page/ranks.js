@@ -6,7 +6,6 @@ const RANK_ROWS = 8;
 function ranksCard({ processes, groups, gpus }, views, open) {
   const parts = (process) => process.ledger?.parts ?? [];
   const total = (process) => sum(parts(process).map(([, , size]) => Math.max(size, 0)));
-  const live = (process) => parts(process).find(([colour]) => colour === "live")?.[2] ?? 0;
   const most = largest(processes.map(total));
   const highest = largest(processes.flatMap((process) => process.spark));
   // On one scale, whatever the size of each device.
@@ -32,7 +31,7 @@ function ranksCard({ processes, groups, gpus }, views, open) {
       pointing(index),
       h("td", h("button", process.name)),
       h("td.number", h("span.badge", views[index].trigger)),
-      h("td.number", process.ledger ? bytes(live(process)) : ""),
+      h("td.number", process.ledger ? bytes(process.ledger.in_use) : ""),
       h("td.share", tipped(about(index)), scaled(process)),
       highest > 0 && h("td.number.wide", spark(process.spark, highest)),
       h("td.wide", process.verdict ?? h("span.note", "no finding")),
@@ -50,7 +49,7 @@ function ranksCard({ processes, groups, gpus }, views, open) {
   const names = new Map(processes.flatMap(parts).map(([colour, name]) => [`${colour} ${name}`, [colour, name]]));
   const [stories, body] = [h("ul.stories"), h("tbody")];
   const story = ({ names, story, view }) => h("li", h("button", { onclick: () => open(view) }, names), ": ", story);
-  const head = [h("th", "process"), h("th"), h("th.number", "live"), h("th", "memory"), highest > 0 && h("th.wide", "over time")];
+  const head = [h("th", "process"), h("th"), h("th.number", "in use"), h("th", "memory"), highest > 0 && h("th.wide", "over time")];
   const failed = indexes.filter(failure).length;
   const element = card(
     "ranks",

@@ -13,6 +13,9 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
   const column = (values) => chart.seconds.map((_, at) => values[at] ?? 0);
   const [total, peak] = [column(chart.total), column(chart.peak)];
   const bands = chart.bands.map((band) => ({ name: band.name, colour: hue(band.colour), bytes: column(band.bytes) }));
+  // The steadiest lie lowest, so that what grows does not tilt them.
+  const steadiness = (band) => sum(band.bytes) / largest(band.bytes);
+  bands.sort((a, b) => steadiness(b) - steadiness(a));
   const rest = total.map((all, at) => Math.max(0, all - sum(bands.map((band) => band.bytes[at]))));
   if (largest(rest) > 0) bands.push({ name: is_estimate ? "everything else" : "other sites", colour: "rest", bytes: rest });
   let below = column([]);
@@ -32,7 +35,7 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
       { clientX: box.left + left, clientY: box.top + top },
       h("b", `${bytes(total[at])} at ${seconds(chart.seconds[at])}`),
       peak[at] > total[at] && note(`Peak since the reading before: ${bytes(peak[at])}`),
-      partsLegend(bands.map((band) => [band.colour, band.name, band.bytes[at]]).filter((part) => part[2] > 0)),
+      partsLegend(bands.map((band) => [band.colour, band.name, band.bytes[at]]).filter((part) => part[2] > 0).reverse()),
     );
   }
 
@@ -83,31 +86,33 @@ function timeTicks(plot, ticks, axis, space, step) {
 function annotate(plot, limits, marks) {
   const { ctx, bbox } = plot;
   const [left, top, width, height] = [bbox.left, bbox.top, bbox.width, bbox.height].map((it) => it / uPlot.pxRatio);
-  const taken = [];
-  function rule(colour, dashes, [x0, y0, x1, y1], text, [x, y]) {
-    ctx.strokeStyle = ctx.fillStyle = ink(colour);
-    ctx.setLineDash(dashes);
-    ctx.stroke(new Path2D(`M${x0} ${y0}L${x1} ${y1}`));
+  const labels = [];
+  function rule(colour, lineWidth, dashes, path, text, [x, y]) {
+    Object.assign(ctx, { strokeStyle: ink(colour), lineWidth }).setLineDash(dashes);
+    ctx.stroke(new Path2D(path));
     const size = ctx.measureText(text).width;
     const from = x - size - 6 > left ? x - size - 6 : x + 6;
-    if (taken.some((it) => Math.abs(it.y - y) < 14 && from < it.to + 6 && it.from < from + size + 6)) return;
-    taken.push({ from, to: from + size, y });
-    ctx.fillText(text, from, y);
+    const covers = (other) => Math.abs(other.y - y) < 14 && from < other.from + other.size + 6 && other.from < from + size + 6;
+    if (!labels.some(covers)) labels.push({ colour, text, from, size, y });
   }
   ctx.save();
   ctx.scale(uPlot.pxRatio, uPlot.pxRatio);
-  Object.assign(ctx, { font: CHART_FONT, textAlign: "left", textBaseline: "middle", lineWidth: 1.5 });
+  Object.assign(ctx, { font: CHART_FONT, textAlign: "left", textBaseline: "middle" });
   const end = plot.data[0].at(-1);
   for (const mark of [...marks].reverse()) {
     const at = Math.min(mark.seconds, end);
     if (at < plot.scales.x.min || at > plot.scales.x.max) continue;
-    const x = left + plot.valToPos(at, "x");
-    const [colour, dashes] = mark.is_failure ? ["danger", []] : ["warning", [2, 3]];
-    rule(colour, dashes, [x, top, x, top + height], mark.name, [x, top + 6]);
+    const x = Math.round(left + plot.valToPos(at, "x"));
+    if (mark.is_failure) rule("danger", 2, [], `M${x} ${top}v${height}`, mark.name, [x, top + 6]);
+    else rule("warning", 1, [2, 3], `M${x + 0.5} ${top}v${height}`, mark.name, [x, top + 6]);
   }
   for (const [size, name] of limits) {
-    const y = top + plot.valToPos(size, "y");
-    rule("danger", [6, 4], [left, y, left + width, y], `${bytes(size)}, ${name}`, [left, y + 11]);
+    const y = Math.round(top + plot.valToPos(size, "y"));
+    rule("danger", 1, [6, 4], `M${left} ${y + 0.5}h${width}`, `${bytes(size)}, ${name}`, [left, y + 11]);
+  }
+  for (const { colour, text, from, size, y } of labels) {
+    Object.assign(ctx, { fillStyle: ink("card") }).fillRect(from - 2, y - 7, size + 4, 14);
+    Object.assign(ctx, { fillStyle: ink(colour) }).fillText(text, from, y);
   }
   ctx.restore();
 }
