@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::job::Fate;
 use crate::render::verdict;
 use crate::report::Report;
 
@@ -19,13 +20,16 @@ pub fn choose<'a>(processes: &[&'a Report], all: &'a [Report]) -> Vec<(&'a Repor
         }
         fits
     };
-    // One process of each kind goes first, so that the odd one among a thousand is not crowded out.
-    let mut kinds = BTreeSet::new();
-    let is_first_of_kind = |report: &Report| kinds.insert((report.trigger.name(), verdict(report)));
-    let firsts: Vec<bool> = processes.iter().copied().map(is_first_of_kind).collect();
-    let mut chosen: Vec<_> = processes.iter().zip(&firsts).map(|(&it, &first)| (it, first && fits(it))).collect();
-    for ((report, in_full), _) in chosen.iter_mut().zip(firsts).filter(|(_, first)| !first) {
-        *in_full = fits(report);
+    // One process of each kind goes first, so that the odd one among a thousand is not crowded out. Then the gravest.
+    let (mut kinds, mut order) = (BTreeSet::new(), Vec::new());
+    for (index, &report) in processes.iter().enumerate() {
+        let is_repeat = !kinds.insert((report.trigger.name(), verdict(report)));
+        order.push((is_repeat, Fate::of(report), index));
+    }
+    order.sort();
+    let mut chosen: Vec<_> = processes.iter().map(|&report| (report, false)).collect();
+    for (.., index) in order {
+        chosen[index].1 = fits(processes[index]);
     }
     let taken: BTreeSet<*const Report> = processes.iter().map(|&report| std::ptr::from_ref(report)).collect();
     let others = all.iter().rev().filter(|&report| !taken.contains(&std::ptr::from_ref(report)));

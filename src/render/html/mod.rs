@@ -86,3 +86,11 @@ pub fn html(reports: &[Report]) -> String {
 "#
     )
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_reports_make_a_page_that_says_so() {
+        assert!(super::html(&[]).contains("<pre>There are no reports.</pre>"));
+    }
+}

@@ -14,7 +14,8 @@ pub struct View<'a> {
     /// In the list of reports.
     name: String,
     trigger: &'static str,
-    is_failure: bool,
+    /// Also a class in style.css.
+    fate: &'static str,
     headline: String,
     source: Option<&'a str>,
     message: Option<&'a str>,
@@ -63,7 +64,11 @@ impl<'a> View<'a> {
         View {
             name: format!("{}: {} at {}", who(process), report.trigger.name(), Seconds(report.seconds)),
             trigger: report.trigger.name(),
-            is_failure: Fate::of(report) == Fate::Failed,
+            fate: match Fate::of(report) {
+                Fate::Failed => "failure",
+                Fate::Recovered | Fate::Warned => "warning",
+                Fate::Healthy => "healthy",
+            },
             headline: title(report),
             source: request.and_then(|request| request.location.as_ref()?.source.as_deref()),
             message: request.and_then(|request| request.message.as_deref()),

@@ -3,7 +3,7 @@
 function headline(view) {
   const [, what, particulars] = view.headline.match(/^(.*?pid \d+\)): (.*)$/) ?? [null, view.headline];
   return h(
-    `section.headline.${view.is_failure ? "failure" : ""}`,
+    `section.headline.${view.fate}`,
     h("h1", h("span.badge", view.trigger), " ", what, " ", particulars && h("small", particulars)),
     view.source && h("code", view.source),
     view.message && note("The error says: ", view.message),

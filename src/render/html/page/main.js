@@ -14,7 +14,7 @@ function memoryCards(view, memory) {
   return [
     timelineCard(memory),
     memory.ledger && ledgerCard(memory.ledger),
-    chunksCard(view, memory),
+    !memory.is_estimate && chunksCard(view, memory),
     flameCard(view, memory),
     sitesCard(view, memory),
   ];

@@ -10,7 +10,7 @@ function ranksCard({ processes, groups, gpus }, views, open) {
   const highest = largest(processes.flatMap((process) => process.spark));
   // On one scale, whatever the size of each device.
   const scaled = (process) => bar([...parts(process), ["card", "", most - total(process)]]);
-  const failure = (index) => (views[index].is_failure ? "failure" : "");
+  const fate = (index) => views[index].fate;
   let current = null;
   const pointing = (index) => ({
     "data-view": index,
@@ -27,7 +27,7 @@ function ranksCard({ processes, groups, gpus }, views, open) {
   function row(index) {
     const process = processes[index];
     return h(
-      `tr.${failure(index)}`,
+      `tr.${fate(index)}`,
       pointing(index),
       h("td", h("button", process.name)),
       h("td.number", h("span.badge", views[index].trigger)),
@@ -40,17 +40,18 @@ function ranksCard({ processes, groups, gpus }, views, open) {
 
   function column(index) {
     const attributes = { ...pointing(index), ...tipped(about(index)), tabindex: -1, "aria-label": processes[index].name };
-    return h(`button.column.${failure(index)}`, attributes, scaled(processes[index]));
+    return h(`button.column.${fate(index)}`, attributes, scaled(processes[index]));
   }
 
   const indexes = processes.map((_, index) => index);
+  const gravestFirst = ["failure", "warning", "healthy"].flatMap((it) => indexes.filter((index) => fate(index) === it));
   const byRank = [...indexes].sort((a, b) => (processes[a].rank ?? 2 ** 32) - (processes[b].rank ?? 2 ** 32));
   const [width, height] = indexes.length > 256 ? [7, 26] : indexes.length > 32 ? [15, 44] : [31, 64];
   const names = new Map(processes.flatMap(parts).map(([colour, name]) => [`${colour} ${name}`, [colour, name]]));
   const [stories, body] = [h("ul.stories"), h("tbody")];
   const story = ({ names, story, view }) => h("li", h("button", { onclick: () => open(view) }, names), ": ", story);
   const head = [h("th", "process"), h("th"), h("th.number", "in use"), h("th", "memory"), highest > 0 && h("th.wide", "over time")];
-  const failed = indexes.filter(failure).length;
+  const failed = indexes.filter((index) => fate(index) === "failure").length;
   const element = card(
     "ranks",
     `${number(indexes.length)} processes${failed ? `, of which ${number(failed)} failed` : ""}`,
@@ -58,10 +59,10 @@ function ranksCard({ processes, groups, gpus }, views, open) {
       stories,
       someOf(groups, RANK_ROWS, stories, story),
       h(".columns", { style: `--width: ${width}px; --height: ${height}px` }, byRank.map(column)),
-      note("A column for each process, by rank. Those that failed are underlined. Click one to open its report."),
+      note("A column for each process, by rank. Those that failed are red. Click one to open its report."),
     ],
     h("table", h("thead", h("tr", head, h("th.wide", "finding"))), body),
-    someOf(indexes, RANK_ROWS, body, row),
+    someOf(gravestFirst, RANK_ROWS, body, row),
     h("ul.legend", [...names.values()].map(([colour, name]) => h("li", swatch(colour), name))),
     gpus.length > 0 && gpuList(gpus),
   );

@@ -11,13 +11,13 @@ function sitesCard(view, { sites, is_estimate }) {
     const summary = h("summary", swatch(hue(site.colour)), site.name, site.source && h("code", site.source));
     return h(
       "tr",
-      h("td.number", bytes(site.bytes)),
+      h("td.number", bytes(site.bytes), h(".narrow.trend", site.trend)),
       h("td.number.wide", number(site.count)),
-      hasTrends && h("td.number.trend", site.trend),
+      hasTrends && h("td.number.wide.trend", site.trend),
       h("td", h("details", { ontoggle }, summary, stacks)),
     );
   }
   const body = h("tbody");
-  const head = [h("th.number", is_estimate ? "estimate" : "live"), h("th.number.wide", "count"), hasTrends && h("th.number", "trend")];
+  const head = [h("th.number", is_estimate ? "estimate" : "live"), h("th.number.wide", "count"), hasTrends && h("th.number.wide", "trend")];
   return card("sites", "Sites", h("table", h("thead", h("tr", head, h("th", "site"))), body), someOf(sites, 10, body, row));
 }

@@ -1,6 +1,6 @@
 // A stack, innermost frame first.
 
-const FRAMES_IN_A_TIP = 6;
+const FRAMES_IN_A_TIP = 5;
 
 function frameLine(view, stack, id, key) {
   const frame = view.frames[id];
@@ -12,18 +12,19 @@ function mainFrames(stack) {
   return stack.python.length ? stack.python : stack.native;
 }
 
-/** A few frames, of which one is the job's own line. */
+/** The innermost frame, and a few from the job's own line outwards. */
 function shortStack(view, id) {
   const stack = view.stacks[id];
   const frames = mainFrames(stack);
-  const first = Math.max(0, frames.indexOf(stack.location) - 2);
-  const left = frames.length - first - FRAMES_IN_A_TIP;
+  const own = Math.max(0, frames.indexOf(stack.location));
+  const lines = (from, to) => frames.slice(from, to).map((frame) => frameLine(view, stack, frame, "place"));
+  const skipped = (count) => count > 0 && h("li.note", `... ${counted(count, "frame")}`);
   return h(
     "ol.frames",
     stack.op && h("li", `in the op ${stack.op}`),
-    first > 0 && h("li.note", counted(first, "inner frame")),
-    frames.slice(first, first + FRAMES_IN_A_TIP).map((frame) => frameLine(view, stack, frame, "place")),
-    left > 0 && h("li.note", counted(left, "outer frame")),
+    own > 0 && [lines(0, 1), skipped(own - 1)],
+    lines(own, own + FRAMES_IN_A_TIP),
+    skipped(frames.length - own - FRAMES_IN_A_TIP),
   );
 }
 

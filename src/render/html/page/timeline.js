@@ -13,6 +13,7 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
   const column = (values) => chart.seconds.map((_, at) => values[at] ?? 0);
   const [total, peak] = [column(chart.total), column(chart.peak)];
   const bands = chart.bands.map((band) => ({ name: band.name, colour: hue(band.colour), bytes: column(band.bytes) }));
+  const bySize = [...bands];
   // The steadiest lie lowest, so that what grows does not tilt them.
   const steadiness = (band) => sum(band.bytes) / largest(band.bytes);
   bands.sort((a, b) => steadiness(b) - steadiness(a));
@@ -56,7 +57,7 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
         { ...axis, size: 64, incrs: BYTE_STEPS, values: (_, ticks) => ticks.map((at) => bytes(at).replace(/\.?0+(?=.iB)/, "")) },
       ],
       // Each band is filled down to 0, so the highest goes first.
-      series: [{}, { stroke: ink("dim"), width: 1, points: { show: false } }, ...bands.map(area).reverse()],
+      series: [{}, area({ colour: "peak" }), ...bands.map(area).reverse()],
       hooks: { draw: [(plot) => annotate(plot, limits, chart.marks)], setCursor: [point] },
     };
     plot?.destroy();
@@ -66,15 +67,18 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
   const last = chart.marks.at(-1);
   const legend = h(
     "ul.legend",
-    bands.map((band) => h("li", swatch(band.colour), band.name)),
-    h("li", h("i.stroke"), "peak"),
-    chart.limits.map((limit) => h("li", h("i.stroke.limit"), `${bytes(limit[0])}, ${limit[1]}${offScale(limit)}`)),
+    [...new Set([...bySize, ...bands])].map((band) => h("li", swatch(band.colour), band.name)),
+    h("li", swatch("peak"), "peak between readings"),
+    chart.limits.map((limit) => h("li", h("i.limit"), `${bytes(limit[0])}, ${limit[1]}${offScale(limit)}`)),
     last && h("li", h(`i.upright.${last.is_failure ? "failure" : ""}`), `${last.name}, at ${seconds(last.seconds)}`),
   );
   // Without this, an OOM far below the limit is a riddle.
   const beside = is_estimate ? [] : (ledger?.parts ?? []).filter(([colour, , size]) => BESIDE.includes(colour) && size > 0);
   const unseen = beside.map(([, name, size]) => `${bytes(size)} ${name}`).join(", ");
-  return card("timeline", title, holder, legend, unseen && note(`This is memory in use. At the end the device also had: ${unseen}.`));
+  const caption = is_estimate
+    ? "This is the process's resident memory. The sites are estimates."
+    : unseen && `This is memory in use. At the end the device also had ${unseen}.`;
+  return card("timeline", title, holder, legend, caption && note(caption));
 }
 
 function timeTicks(plot, ticks, axis, space, step) {
