@@ -135,7 +135,13 @@ def test_the_oom_and_its_cause_lead(show, leak):
     assert "GPU 0 is out of memory" in page.title()
     assert "20.00MiB wanted, float32[5, 1024, 1024]" in text(page, "h1")
     finding = text(page, ".finding.first")
-    for part in ["accumulating-tensors", PILE, "torch.empty(5, 1024, 1024", "held by kept", leak[-1]["findings"][0]["fix"]]:
+    for part in [
+        "accumulating-tensors",
+        PILE,
+        "torch.empty(5, 1024, 1024",
+        "held by kept",
+        leak[-1]["findings"][0]["fix"],
+    ]:
         assert part in finding
     # The device has 1,024MiB, of which the context takes 24 and the weights 100.
     assert "1000.00MiB live" in text(page, "#ledger")
@@ -157,9 +163,20 @@ def test_the_timeline_stacks_the_sites_under_the_limit_and_marks_the_oom(show, l
         assert part in legend
     last = pointed(page, ".u-over", 0.999, 0.5)
     assert "1000.00MiB at" in last and f"900.00MiB {PILE}" in last and f"100.00MiB {WEIGHTS}" in last
-    early, late = (colours(page, "#timeline", (x, 0, x + 0.02, 0.85)) for x in [0.6, 0.95])
-    pile, weights = colour_of(page, PILE), colour_of(page, WEIGHTS)
-    assert early.get(pile, 0) < late[pile] and 6 < late[pile] / late[weights] < 11
+
+
+def test_the_timeline_is_drawn_to_scale(show, leak):
+    report = copy.deepcopy(leak[-1])
+    [timeline] = report["timelines"]
+    timeline |= {"seconds": [0, report["seconds"]]} | dict.fromkeys(
+        ["total_bytes", "peak_bytes"], (100 * MIB, 1000 * MIB)
+    )
+    for band, mib in zip(timeline["sites"], [(0, 900), (100, 100)]):
+        band["bytes"] = [size * MIB for size in mib]
+    page = show([report])
+    shares = colours(page, "#timeline")
+    # A triangle on a rectangle.
+    assert shares[colour_of(page, PILE)] / shares[colour_of(page, WEIGHTS)] == pytest.approx(4.5, rel=0.1)
     red = style(page.locator(".badge"), "backgroundColor")
     assert red in colours(page, "#timeline", (0.5, 0.05, 0.6, 0.2)), "the limit"
     assert red in colours(page, "#timeline", (0.97, 0.5, 1, 0.6)), "the OOM"
@@ -315,9 +332,8 @@ def test_the_jobs_own_text_stays_text(show, leak):
 
 def test_a_real_file_with_markup_in_its_name_and_lines(show, run):
     name = "<img src=x onerror=alert(1)>\x1b[2J\u202e.py"
-    (run.folder / name).write_text(
-        f"import ctypes\nctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 2**30)  # {HOSTILE[0]}"
-    )
+    line = "ctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 2**30)"
+    (run.folder / name).write_text(f"import ctypes\n{line}  # {HOSTILE[0]}")
     run(python("3.12"), name, HOSTILE[2])
     page = show()
     assert "<img src=x onerror=alert(1)>\ufffd[2J\ufffd.py:2" in text(page, "h1")
@@ -358,12 +374,15 @@ def test_a_killed_job_has_its_host_memory_and_its_limit(show, run):
 
 
 def test_tensorflows_holes_and_its_pools_limit_are_shown(show, run):
-    run(tensorflow(), PROGRAMS / "causes/in_tensorflow.py", "checkerboard", SIM_MIB=1025)
+    # An OOM would do, but TensorFlow waits 10 s before it gives up.
+    job = "import tensorflow as tf; take = lambda mib: tf.zeros(mib << 20, tf.int8)"
+    job += "; tiles = [take(30) for _ in range(20)]; del tiles[::2]; take(400)"
+    run(tensorflow(), "-c", job, SIM_MIB=2048, WHYOOM_WATERMARK="650MiB", WHYOOM_GROWTH="off")
     page = show()
-    assert "fragmentation" in text(page, ".finding.first h2")
-    tips = [pointed(page, ".map", x / 8 + 0.01, 0.4) for x in range(8)]
-    assert any("30.00MiB free" in tip for tip in tips) and any("30.00MiB in use" in tip for tip in tips)
-    assert "the tensorflow pool's limit" in use_everything(page)
+    tips = [pointed(page, ".map", x / 8 + 0.01, 0.1) for x in range(8)]
+    assert any("30.00MiB free" in tip for tip in tips)
+    assert any("30.00MiB in use" in tip and "in the op" in tip for tip in tips)
+    assert "1.76GiB, the tensorflow pool's limit" in use_everything(page)
 
 
 def test_a_process_with_no_memory_says_so(show, leak):
