@@ -156,6 +156,12 @@ def test_an_earlier_warning_can_be_picked(show, leak):
     assert "520.00MiB live" in text(page, "#ledger")
 
 
+def test_an_earlier_run_with_the_same_pid_is_kept_apart(show, leak):
+    warning, oom = leak
+    page = show([warning | {"unix_time_ms": warning["unix_time_ms"] - 3_600_000}, oom])
+    assert ["another run" in name for name in page.locator("option").all_inner_texts()] == [False, True]
+
+
 def test_the_timeline_stacks_the_sites_under_the_limit_and_marks_the_oom(show, leak):
     page = show(leak)
     legend = text(page, "#timeline .legend")
@@ -199,6 +205,24 @@ def test_pointing_at_a_chunk_shows_its_size_shape_age_and_stack(show, leak):
     assert re.search(f"{PILE} in step .* on_a_page.py:{line_of(JOB, '# calls step')} in <module>", last)
     page.locator(".map").click(position={"x": 500, "y": 50})
     assert f"{PROGRAMS / JOB}:" in text(page, "#chunks .chosen")
+
+
+def test_dragging_zooms_the_timeline_and_the_map(show, leak):
+    page = show(leak)
+
+    def drag(selector):
+        box = page.locator(selector).bounding_box()
+        page.mouse.move(box["x"] + 1, box["y"] + 10)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] / 4, box["y"] + 10, steps=3)
+        page.mouse.up()
+
+    drag(".map")
+    assert "MiB of 1000.00MiB is shown" in text(page, "#chunks")
+    drag(".u-over")
+    assert "1000.00MiB at" not in pointed(page, ".u-over", 0.99, 0.5)
+    page.dblclick(".u-over")
+    assert "1000.00MiB at" in pointed(page, ".u-over", 0.999, 0.5)
 
 
 def test_the_flame_graph_gives_each_stack_its_share_and_zooms(show, leak):
@@ -377,7 +401,7 @@ def test_tensorflows_holes_and_its_pools_limit_are_shown(show, run):
     # An OOM would do, but TensorFlow waits 10 s before it gives up.
     job = "import tensorflow as tf; take = lambda mib: tf.zeros(mib << 20, tf.int8)"
     job += "; tiles = [take(30) for _ in range(20)]; del tiles[::2]; take(400)"
-    run(tensorflow(), "-c", job, SIM_MIB=2048, WHYOOM_WATERMARK="650MiB", WHYOOM_GROWTH="off")
+    run(tensorflow(), "-c", job, SIM_MIB=2049, WHYOOM_WATERMARK="650MiB", WHYOOM_GROWTH="off")
     page = show()
     tips = [pointed(page, ".map", x / 8 + 0.01, 0.1) for x in range(8)]
     assert any("30.00MiB free" in tip for tip in tips)

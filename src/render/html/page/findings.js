@@ -13,7 +13,8 @@ function headline(view) {
 }
 
 function advice(finding) {
-  const parts = finding.split.map(([name, size], part) => [hue(part), name, size]);
+  // From the far end, since the first colours stand for the largest sites.
+  const parts = finding.split.map(([name, size], part) => [hue(8 - part), name, size]);
   return [
     parts.length > 0 && [bar(parts), partsLegend(parts)],
     facts([
