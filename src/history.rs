@@ -25,6 +25,8 @@ pub struct Reading {
 #[derive(Default)]
 pub struct History {
     due: Time,
+    /// When the wait for a good moment ends.
+    overdue: Option<Time>,
     peak: u64,
     halvings: u32,
     readings: Vec<Reading>,
@@ -53,8 +55,9 @@ impl History {
 
     /// A training step's memory is a sawtooth, and readings at any point of it would look like noise. So they wait for a top.
     #[cold]
-    fn is_good_moment(&self, now: Time, total: u64) -> bool {
-        total >= self.peak - self.peak / 16 || now.0 - self.due.0 >= self.interval()
+    fn is_good_moment(&mut self, now: Time, total: u64) -> bool {
+        let overdue = Time(now.0 + self.interval());
+        total >= self.peak - self.peak / 16 || now >= *self.overdue.get_or_insert(overdue)
     }
 
     fn interval(&self) -> u64 {
@@ -72,7 +75,7 @@ impl History {
             self.halvings += 1;
         }
         self.readings.push(self.reading(now, total, live));
-        (self.peak, self.due) = (0, Time(now.0 + self.interval()));
+        (self.peak, self.due, self.overdue) = (0, Time(now.0 + self.interval()), None);
     }
 
     /// The readings so far, and one of the present.
@@ -129,6 +132,18 @@ mod tests {
     fn a_sawtooth_is_read_near_its_tops() {
         let readings = after((0..1_000_000).map(|tick| tick % 97));
         assert!(readings[1..].iter().all(|reading| reading.total >= 90));
+    }
+
+    #[test]
+    fn so_is_one_that_comes_in_bursts() {
+        let mut history = History::default();
+        for tick in 0..10_000 {
+            let (now, total) = (Time(tick / 100 * 1_000_000_000 + tick % 100), tick % 100);
+            if history.wants(now, total) {
+                history.record(now, total, [].into_iter());
+            }
+        }
+        assert!(history.readings.len() > 50 && history.readings[1..].iter().all(|reading| reading.total >= 90));
     }
 
     #[test]

@@ -63,6 +63,14 @@ def test_a_job_that_is_running_or_stopped_is_shown_as_running(run):
         assert job.kill()["trigger"] == "killed"
 
 
+def test_a_job_that_is_still_giving_back_its_memory_is_not(run):
+    script = "import time; kept = b'x' * (2 << 30); print('ready', flush=True); time.sleep(60)"
+    with started(run, python("3.12"), "-c", script) as job:
+        job.ready().until(lambda: states(run))
+        job.process.kill()
+        assert shown(run)[-1]["trigger"] == "killed"
+
+
 def test_a_container_that_is_killed_and_restarted_keeps_both_states(run):
     container = unshared("--pid", "--fork", "--mount-proc")
     for count in [1, 2]:

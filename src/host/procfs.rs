@@ -21,6 +21,14 @@ fn value(line: &str, name: &str) -> Option<u64> {
     words.next()?.parse::<u64>().ok()?.checked_mul(if words.next() == Some("kB") { 1024 } else { 1 })
 }
 
+/// From a process's status. To give back much memory takes seconds, for which one that was killed seems to run.
+pub fn is_killed(status: &str) -> bool {
+    let pending = status.lines().filter_map(|line| line.strip_prefix("ShdPnd:").or(line.strip_prefix("SigPnd:")));
+    pending
+        .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .any(|mask| mask >> (libc::SIGKILL - 1) & 1 == 1)
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Status {
     pub anonymous: u64,

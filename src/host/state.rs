@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::monitor::Monitor;
-use super::procfs::{Stat, read};
+use super::procfs::{Stat, is_killed, read};
 use crate::process;
 use crate::report::{Ending, Report, Sketch, Trigger, read_within_limits};
 
@@ -123,7 +123,8 @@ fn is_running(identity: &Identity, pid: u32) -> Option<bool> {
     let here = Identity::own(Vec::new());
     let is_it = |pid: &str| {
         let stat = Stat::parse(&read(format!("/proc/{pid}/stat"))?)?;
-        (stat.started == identity.started && (!stat.is_zombie || stat.threads > 1)).then_some(())
+        (stat.started == identity.started && (!stat.is_zombie || stat.threads > 1)).then_some(())?;
+        (!is_killed(&read(format!("/proc/{pid}/status"))?)).then_some(())
     };
     if here.boot != identity.boot || here.started == 0 {
         return None;

@@ -41,7 +41,7 @@ pub fn verdict(report: &Report) -> Option<String> {
     Some(words::printable(&(label(finding) + &holder)).into())
 }
 
-fn label(finding: &Finding) -> String {
+pub fn label(finding: &Finding) -> String {
     match &finding.confidence[..] {
         "certain" => finding.cause.clone(),
         confidence => format!("{confidence} {}", finding.cause),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::words::{self, counted, place_and_op, shorten};
-use super::{findings, headline, log, put, summary, verdict};
+use super::{findings, headline, log, put, summary};
 use crate::job::{self, Fate, Gpu, Member, Run, Tenant};
 use crate::report::{MemoryKind, Report, Trigger};
 use crate::units::Bytes;
@@ -113,7 +113,7 @@ fn groups(out: &mut String, run: &Run, most: usize) {
     and_more(out, groups.len(), most);
 }
 
-/// What ranks with the same trouble have in common, so with no figures.
+/// What ranks with the same trouble have in common, so with no figures. Nor has it the holder, which a short search may miss.
 pub(super) fn story(report: &Report) -> String {
     let what = match (&report.request, report.trigger) {
         (Some(_), _) if Fate::of(report) == Fate::Recovered => "caught an OOM",
@@ -130,7 +130,7 @@ pub(super) fn story(report: &Report) -> String {
     let finding = report.findings.first();
     let at = finding.map_or(report.request.as_ref().and_then(|it| it.location.as_ref()), |it| it.location.as_ref());
     let at = at.map_or(String::new(), |at| format!(", at {}", place_and_op(Some(at), None)));
-    format!("{what}; {}{at}", verdict(report).unwrap_or("no finding".into()))
+    format!("{what}; {}{at}", finding.map_or("no finding".into(), findings::label))
 }
 
 pub(super) fn names(members: &[&Member]) -> String {
