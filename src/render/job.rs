@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::words::{self, counted, place_and_op, shorten};
-use super::{findings, headline, log, put, summary, verdict};
+use super::{findings, headline, log, put, summary};
 use crate::job::{self, Fate, Gpu, Member, Run, Tenant};
 use crate::report::{MemoryKind, Report, Trigger};
 use crate::units::Bytes;
@@ -113,8 +113,8 @@ fn groups(out: &mut String, run: &Run, most: usize) {
     and_more(out, groups.len(), most);
 }
 
-/// What ranks with the same trouble have in common, so with no figures.
-fn story(report: &Report) -> String {
+/// What ranks with the same trouble have in common, so with no figures. Nor has it the holder, which a short search may miss.
+pub(super) fn story(report: &Report) -> String {
     let what = match (&report.request, report.trigger) {
         (Some(_), _) if Fate::of(report) == Fate::Recovered => "caught an OOM",
         (Some(request), _) if request.memory == MemoryKind::Device => "out of GPU memory",
@@ -130,10 +130,10 @@ fn story(report: &Report) -> String {
     let finding = report.findings.first();
     let at = finding.map_or(report.request.as_ref().and_then(|it| it.location.as_ref()), |it| it.location.as_ref());
     let at = at.map_or(String::new(), |at| format!(", at {}", place_and_op(Some(at), None)));
-    format!("{what}; {}{at}", verdict(report).unwrap_or("no finding".into()))
+    format!("{what}; {}{at}", finding.map_or("no finding".into(), findings::label))
 }
 
-fn names(members: &[&Member]) -> String {
+pub(super) fn names(members: &[&Member]) -> String {
     let ranks: BTreeSet<u32> = members.iter().filter_map(|member| member.rank()).collect();
     let unranked: Vec<_> = members.iter().map(|member| &member.report.process).filter(|it| it.rank.is_none()).collect();
     let mut parts = Vec::from_iter((!ranks.is_empty()).then(|| words::ranks(ranks)));
@@ -158,7 +158,7 @@ fn gpus(out: &mut String, gpus: &[Gpu], most: usize) {
     and_more(out, gpus.len(), most);
 }
 
-fn describe(tenant: &Tenant) -> String {
+pub(super) fn describe(tenant: &Tenant) -> String {
     let who = format!("{}pid {}", tenant.rank.map_or(String::new(), |rank| format!("rank {rank}, ")), tenant.pid);
     match tenant.listed {
         None => {
