@@ -6,6 +6,7 @@
 //!
 //! The hooks are in the `shim` package.
 
+pub mod cells;
 pub mod chunk_map;
 pub mod config;
 pub mod diagnose;
@@ -16,6 +17,7 @@ pub mod host;
 pub mod job;
 pub mod ledger;
 pub mod line_table;
+pub mod notebook;
 pub mod nvml;
 pub mod process;
 pub mod publish;

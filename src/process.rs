@@ -91,3 +91,8 @@ pub fn parent_has_setting(name: &OsStr, value: &OsStr) -> bool {
     variables.clone().any(|variable| variable == setting)
         && variables.any(|v| v.starts_with(b"LD_PRELOAD=") && String::from_utf8_lossy(v).contains("libwhyoom"))
 }
+
+/// `pid@start`, which no other process has.
+pub fn identity(pid: u32) -> Option<String> {
+    Some(format!("{pid}@{}", procfs::Stat::parse(&procfs::read(format!("/proc/{pid}/stat"))?)?.started))
+}

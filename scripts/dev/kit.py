@@ -14,10 +14,10 @@ MOST_BYTES = 50_000_000
 
 def build_kit() -> None:
     release = build()
-    run("cargo", "build", "--quiet", "--locked", "--release", "--package", "cudarc-client", cwd=ROOT)
+    run("cargo", "build", "--quiet", "--locked", "--release", "--package", "cudarc-client", "--examples", cwd=ROOT)
     shutil.rmtree(KIT, ignore_errors=True)
     (KIT / "lib").mkdir(parents=True)
-    for name in ["libwhyoom.so", "whyoom", "cudarc-client"]:
+    for name in ["libwhyoom.so", "whyoom", "examples/cudarc-client"]:
         shutil.copy(release / name, KIT)
     libraries = nvcc() / "lib"
     shutil.copy(libraries / "libcudart.so.13", KIT / "lib")

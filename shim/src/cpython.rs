@@ -82,6 +82,11 @@ api! {
         PyFunction_GetClosure(Object) -> Object;
         PyFunction_GetDefaults(Object) -> Object;
         PyCFunction_NewEx(*const MethodDef, Object, Object) -> Object;
+        Py_IsInitialized() -> c_int;
+        PyEval_GetBuiltins() -> Object;
+        PyDict_GetItemString(Object, *const c_char) -> Object;
+        PyUnicode_AsUTF8(Object) -> *const c_char;
+        PySys_AddAuditHook(extern "C" fn(*const c_char, Object, usize) -> c_int, usize) -> c_int;
     }
     data {
         PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyGen_Type PyModule_Type PyTraceBack_Type

@@ -11,8 +11,10 @@ mod hook;
 #[macro_use]
 mod per_thread;
 
+mod cells;
 mod cpython;
 mod cuda;
+mod escapes;
 mod faults;
 mod fork;
 mod holder;
@@ -20,6 +22,7 @@ mod host;
 mod jumps;
 mod loader;
 mod pools;
+mod questions;
 mod reporting;
 mod reserve;
 mod settings;
@@ -29,7 +32,7 @@ mod stderr;
 mod unnoticed;
 mod watch;
 
-/// Runs in every process that inherits the preload, shells too, so it starts no thread and opens no file.
+/// Runs in every process that inherits the preload, shells too, so it starts no thread and keeps no file open.
 /// Other libraries' constructors may reach the hooks before this has run.
 extern "C" fn on_load() {
     if is_a_second_copy() {
@@ -42,6 +45,7 @@ extern "C" fn on_load() {
         signal::install();
         fork::register();
         host::on_load();
+        escapes::on_load();
         faults::on_load();
     });
 }

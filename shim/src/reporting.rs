@@ -24,7 +24,7 @@ use crate::unnoticed::{SafeIo, on_exit, say, try_lock_for};
 use crate::watch::{self, Watch, lock};
 
 /// The job's thread may have as little as 16 KiB, and demangling a C++ name recurses deeply.
-const STACK_BYTES: usize = 8 << 20;
+pub const STACK_BYTES: usize = 8 << 20;
 
 /// The thread that is reporting may need a lock that this one holds, such as the loader's.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -85,6 +85,11 @@ impl Watch {
                 |failure: &Failure| self.draft(&Occasion::Oom(failure.clone()), self.moment(), symbols, nvml, |_| None);
             publisher.catch_up(make);
         });
+    }
+
+    /// A report that is not published.
+    pub fn draft_now(&self) -> Option<Draft> {
+        self.with_reporter(|it| self.draft(&Occasion::Signal, self.moment(), &mut it.symbols, &mut it.nvml, |_| None))
     }
 
     pub fn moment(&self) -> Moment {

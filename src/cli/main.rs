@@ -5,8 +5,10 @@ mod check;
 mod diff;
 mod doctor;
 mod library;
+mod program;
 mod report;
 mod run;
+mod unwatched;
 
 use std::process::ExitCode;
 
@@ -48,4 +50,14 @@ fn main() -> ExitCode {
 
 fn complain(message: impl std::fmt::Display) {
     eprintln!("whyoom: {}", whyoom_core::render::printable(&message.to_string()));
+}
+
+fn print(text: impl AsRef<[u8]>) -> ExitCode {
+    match std::io::Write::write_all(&mut std::io::stdout(), text.as_ref()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            complain(format!("cannot write the output: {error}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
 }

@@ -3,15 +3,15 @@
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use whyoom_core::config::Config;
 
 use crate::aftermath::Aftermath;
 use crate::complain;
-
-const LIBRARY: &str = "libwhyoom.so";
+use crate::library::{self, NAME as LIBRARY};
+use crate::unwatched::Lookout;
 
 // As `env` and the shells have them.
 const BAD_USAGE: u8 = 2;
@@ -74,12 +74,14 @@ pub fn run(arguments: Arguments) -> ExitCode {
 pub fn launch(arguments: &Arguments) -> Result<ExitStatus, (u8, String)> {
     let (mut command, config) = prepare(arguments)?;
     let aftermath = Aftermath::expect();
-    let (pid, status) = whyoom_launch::run(&mut command).map_err(|error| {
+    let lookout = Lookout::new(&mut command, &config);
+    let ended = whyoom_launch::run(&mut command, || lookout.start()).map_err(|error| {
         let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
         (status, format!("cannot run {}: {error}", arguments.command[0].display()))
     })?;
-    aftermath.settle(&config, pid, status);
-    Ok(status)
+    lookout.finish(&arguments.command, ended.notice);
+    aftermath.settle(&config, ended.pid, ended.status);
+    Ok(ended.status)
 }
 
 fn prepare(arguments: &Arguments) -> Result<(Command, Config), (u8, String)> {
@@ -107,21 +109,12 @@ fn prepare(arguments: &Arguments) -> Result<(Command, Config), (u8, String)> {
     // One folder for the whole job, wherever its processes start.
     config.dir = path::absolute(&config.dir).unwrap_or(config.dir);
     command.env("WHYOOM_DIR", &config.dir);
-    find_library().and_then(|library| preload(&mut command, &library)).map_err(|message| (NO_PRELOAD, message))?;
+    library::find().and_then(|library| preload(&mut command, &library)).map_err(|message| (NO_PRELOAD, message))?;
     Ok((command, config))
 }
 
-fn find_library() -> Result<PathBuf, String> {
-    let program = env::current_exe().map_err(|error| format!("cannot tell where whyoom is: {error}"))?;
-    let library = program.with_file_name(LIBRARY);
-    match library.is_file() {
-        true => Ok(library),
-        false => Err(format!("{} is missing: it must lie beside the whyoom command", library.display())),
-    }
-}
-
 /// Ours goes after any preload that is there, since some (ASan) must come first.
-fn preload(command: &mut Command, library: &Path) -> Result<(), String> {
+pub fn preload(command: &mut Command, library: &Path) -> Result<(), String> {
     let text = library.to_string_lossy();
     if text.contains(':') {
         return Err(format!("cannot preload {text}: the loader takes no path with a colon in it"));

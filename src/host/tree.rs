@@ -122,7 +122,7 @@ impl Tree {
     }
 
     /// One that has lost its parent stays a member.
-    fn find_members(&mut self) -> FxHashMap<u32, Stat> {
+    pub fn find_members(&mut self) -> FxHashMap<u32, Stat> {
         let entries = fs::read_dir(&self.proc).into_iter().flatten().flatten();
         let listed: FxHashSet<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         self.strangers.retain(|pid| listed.contains(pid));

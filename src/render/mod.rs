@@ -21,7 +21,7 @@ pub use markdown::markdown;
 pub use pprof::pprof;
 pub use pytorch::pytorch;
 pub use summary::{headline, summary};
-pub use words::{counted, other_process, printable};
+pub use words::{counted, other_process, printable, site as site_name};
 
 /// Appends a line to a `String`, with any control character from the job's own text made harmless.
 macro_rules! put {

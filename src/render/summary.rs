@@ -59,6 +59,8 @@ pub fn headline(report: &Report) -> String {
         format!("memory in use on {gpu} has passed the watermark of {} {who}", Bytes(level))
     } else if report.trigger == Trigger::Exit {
         format!("memory at exit {who}")
+    } else if report.trigger == Trigger::Running {
+        format!("memory now {who}")
     } else {
         format!("memory at the signal {who}")
     };

@@ -30,6 +30,17 @@ pub fn collect(report: &Report) -> Vec<Site> {
     sites
 }
 
+impl Report {
+    /// The sites of the live chunks that were made after this time.
+    pub fn into_sites_since(mut self, seconds: f64) -> Vec<Site> {
+        let pools = self.devices.iter_mut().flat_map(|device| &mut device.pools).chain(&mut self.off_device_pools);
+        for chunks in pools.map(|pool| &mut pool.chunks).chain([&mut self.pinned, &mut self.managed]) {
+            chunks.retain(|chunk| chunk.origin.is_some_and(|origin| origin.seconds > seconds));
+        }
+        collect(&self)
+    }
+}
+
 fn in_one_place<'a>(
     report: &Report,
     chunks: impl IntoIterator<Item = &'a Chunk>,

@@ -96,7 +96,7 @@ impl Sketcher {
         }
         for location in report.stacks.iter().filter_map(|stack| stack.location) {
             let frame = &mut report.frames[location];
-            let Some(place) = frame.file.clone().zip(frame.line) else { continue };
+            let Some(place) = frame.file.clone().zip(frame.line).filter(|_| frame.source.is_none()) else { continue };
             let read = |(file, line): &(String, u32)| Sources::new(&self.start_folder, self.started).line(file, *line);
             frame.source = self.lines.entry(place).or_insert_with_key(read).clone();
         }

@@ -9,6 +9,12 @@ use rustc_hash::FxHashMap;
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_LINE: usize = 300;
 
+/// A line as a report has it.
+pub fn shown(line: &str) -> Option<String> {
+    let text = line.trim();
+    (!text.is_empty()).then(|| text.chars().take(LONGEST_LINE).collect())
+}
+
 pub struct Sources<'a> {
     start_folder: &'a Path,
     started: SystemTime,
@@ -24,8 +30,7 @@ impl<'a> Sources<'a> {
         if !self.files.contains_key(file) {
             self.files.insert(file.into(), self.read(file).unwrap_or_default());
         }
-        let text = self.files[file].get((line as usize).checked_sub(1)?)?.trim();
-        (!text.is_empty()).then(|| text.chars().take(LONGEST_LINE).collect())
+        shown(self.files[file].get((line as usize).checked_sub(1)?)?)
     }
 
     /// A file that was edited while the job ran no longer has the lines that ran. A pipe would block.

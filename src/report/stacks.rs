@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::source::Sources;
+use super::source::{Sources, shown};
 use super::{Frame, Origin, Stack, StackId};
+use crate::cells::{self, Cell};
 use crate::ledger;
 use crate::stack::{self, NativeFrame, PythonFrame, is_cuda_itself};
 use crate::symbols::Symbols;
@@ -32,7 +33,7 @@ impl StackTable {
     pub fn resolve(&self, symbols: &mut Symbols, mut sources: Sources) -> (Vec<Stack>, Vec<Frame>) {
         symbols.prepare(self.stacks.iter().flat_map(|stack| &stack.native));
         let (mut stacks, mut frames) = self.number(|_| (usize::MAX, usize::MAX), |frame| symbols.frames(frame));
-        for frame in &mut frames {
+        for frame in frames.iter_mut().filter(|frame| frame.source.is_none()) {
             frame.source = frame.file.as_deref().zip(frame.line).and_then(|(file, line)| sources.line(file, line));
         }
         stacks.iter_mut().for_each(|stack| stack.location = locate(stack, &frames));
@@ -71,8 +72,10 @@ impl StackTable {
 }
 
 fn python_frame(frame: &PythonFrame) -> Frame {
-    let (file, function) = (Some(frame.code.file.clone()), Some(frame.code.function.clone()));
-    Frame { file, function, line: frame.line, ..Frame::default() }
+    let cell = cells::find(&frame.code.file);
+    let source = cell.zip(frame.line).and_then(|(cell, line)| shown(cell.line(line)?));
+    let file = Some(cell.map_or_else(|| frame.code.file.clone(), Cell::name));
+    Frame { file, function: Some(frame.code.function.clone()), line: frame.line, source, ..Frame::default() }
 }
 
 /// The Python frame that `number` chose, or the innermost native frame of the job's own code. Failing that, the innermost

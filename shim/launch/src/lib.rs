@@ -1,12 +1,25 @@
 //! The unsafe part of `whyoom run`. Signals reach the command, it dies with its parent, and the parent ends as it did.
 
+pub mod driver;
+pub mod notice;
+
 use std::ffi::c_int;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::{io, mem, ptr};
 
-/// The process must have no other thread. Signals stay blocked afterwards, so that what follows is not cut short.
-pub fn run(command: &mut Command) -> io::Result<(u32, ExitStatus)> {
+use notice::Notice;
+
+pub struct Ended {
+    pub pid: u32,
+    pub status: ExitStatus,
+    /// The last that the command's own process sent.
+    pub notice: Option<Notice>,
+}
+
+/// The process must have no other thread, though `on_start` may start one. Signals stay blocked afterwards, so that what
+/// follows is not cut short.
+pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> {
     // SAFETY: all zeros is valid for these structures, every pointer is to a local, and the child makes only calls that are
     // safe after a fork.
     unsafe {
@@ -29,6 +42,8 @@ pub fn run(command: &mut Command) -> io::Result<(u32, ExitStatus)> {
         for (first, last) in [(0, 1), (3, u32::MAX)] {
             libc::syscall(libc::SYS_close_range, first, last, 0);
         }
+        on_start();
+        let mut notice = None;
         loop {
             let (mut info, mut status) = (mem::zeroed::<libc::siginfo_t>(), 0);
             match libc::sigwaitinfo(&all, &mut info) {
@@ -36,11 +51,16 @@ pub fn run(command: &mut Command) -> io::Result<(u32, ExitStatus)> {
                 libc::SIGCHLD => {
                     while let pid @ 1.. = libc::waitpid(-1, &mut status, libc::WNOHANG) {
                         if pid == child {
-                            return Ok((child as u32, ExitStatus::from_raw(status)));
+                            let notice = notice::last_pending(child).or(notice);
+                            return Ok(Ended { pid: child as u32, status: ExitStatus::from_raw(status), notice });
                         }
                     }
                 }
-                signal @ 1.. => pass_on(signal, &info, child),
+                signal @ 1.. => match notice::read(&info) {
+                    Some((sender, sent)) if sender == child => notice = Some(sent),
+                    Some(_) => {}
+                    None => pass_on(signal, &info, child),
+                },
                 _ => {}
             }
         }

@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use whyoom_core::config::Fault;
+use whyoom_core::diagnose::Draft;
 use whyoom_core::publish::Ending;
 use whyoom_core::report::{Occasion, Report};
 
@@ -133,17 +134,21 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
         return;
     };
     let (began, _safe, Some(_spare)) = (Instant::now(), SafeIo::begin(), watch.secure_memory()) else { return };
+    search(watch, &mut waiting.draft, is_unwound);
+    watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.then(|| began.elapsed())));
+}
+
+pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool) {
     if SETTINGS.config.holder {
         let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
         match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
-                waiting.draft.add_holders(&python, is_unwound);
+                draft.add_holders(&python, is_unwound);
             }
-            None => waiting.draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
+            None => draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
         }
     }
-    watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.then(|| began.elapsed())));
 }
 
 /// Among the first of Python's exit handlers: the exception is still known, and no destructor has had the chance to hang.

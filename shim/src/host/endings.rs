@@ -37,12 +37,12 @@ extern "C" fn before_exit(next: &'static Next, entry: &Entry) -> usize {
     next.address()
 }
 
-extern "C" fn before_exec(next: &'static Next, _: &Entry) -> usize {
+extern "C" fn before_exec(next: &'static Next, entry: &Entry) -> usize {
     if SAMPLER.get().is_some() && is_owner() {
         let _errno = Errno::keep();
         state_file::remove_for_a_moment();
     }
-    next.address()
+    crate::escapes::before_exec(next, entry)
 }
 
 before!(before_exit: _exit _Exit quick_exit);

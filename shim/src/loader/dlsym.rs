@@ -87,6 +87,7 @@ unsafe extern "C" fn extension(handle: *mut c_void, name: *const c_char) -> usiz
     let (found, name) = unsafe { (real::next_dlsym()(handle, name) as usize, CStr::from_ptr(name)) };
     if found != 0 {
         cupy::on_import(name, found);
+        crate::cells::follow();
     }
     found
 }

@@ -1,0 +1,44 @@
+//! `cargo install` installs only executables, so a command that is built without the shim carries the library inside it.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+fn main() {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var_os("CARGO_FEATURE_LIBRARY_BESIDE").is_some() {
+        return;
+    }
+    for source in ["src", "shim", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={source}");
+    }
+    let library = fs::read(build_the_shim()).expect("cargo has just built the library");
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&library);
+    println!("cargo::rustc-env=LIBRARY_HASH={:016x}", hasher.finish());
+    fs::write(PathBuf::from(variable("OUT_DIR")).join("libwhyoom.so"), library).expect("OUT_DIR can be written");
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|error| panic!("{name}: {error}"))
+}
+
+fn build_the_shim() -> PathBuf {
+    // The cargo that runs this script has its own folder locked.
+    let kept = env::var_os("CARGO_TARGET_DIR").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = kept.unwrap_or_else(|| variable("OUT_DIR").into()).join("carried");
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.args(["build", "--locked", "--package", "whyoom-shim", "--message-format", "json-render-diagnostics"]);
+    cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder).env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if variable("PROFILE") == "release" {
+        cargo.arg("--release");
+    }
+    if variable("TARGET") != variable("HOST") {
+        cargo.args(["--target", &variable("TARGET")]);
+    }
+    let built = cargo.stderr(Stdio::inherit()).output().expect("cargo can be run");
+    assert!(built.status.success(), "libwhyoom.so did not build");
+    let messages = String::from_utf8_lossy(&built.stdout);
+    messages.split('"').rfind(|word| word.ends_with("/libwhyoom.so")).expect("cargo names what it builds").into()
+}
