@@ -72,7 +72,8 @@ nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t, int count, nvmlFieldValue_t 
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *out) {
     if (out->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
-    out->used = simOwnBytes(physical(device)) + simOtherBytes(physical(device));
+    out->used = simOwnBytes(physical(device)) + simOtherBytes(physical(device)) + simNeighboursBytes(physical(device));
+    out->used = std::min<size_t>(out->used, simTotalBytes());
     out->free = simTotalBytes() - out->used;
     out->reserved = RESERVED;
     out->total = simTotalBytes() + RESERVED;
@@ -89,6 +90,9 @@ template <typename Process> static nvmlReturn_t list(nvmlDevice_t device, unsign
         processes.push_back(process);
     };
     add(simSetting("SIM_OTHER_PID", getppid()), simOtherBytes(physical(device)));
+    int pids[64];
+    size_t bytes[64];
+    for (int index = simNeighbours(physical(device), 64, pids, bytes); index--;) add(pids[index], bytes[index]);
     add(getpid(), simOwnBytes(physical(device)));
     bool fits = processes.size() <= *count;
     *count = processes.size();

@@ -10,6 +10,9 @@ long simSetting(const char *name, long fallback);
 size_t simTotalBytes(void);
 size_t simOwnBytes(int physical);
 size_t simOtherBytes(int physical);
+// Of the other living processes that share the devices through SIM_SHARED. Returns how many have memory on this one.
+int simNeighbours(int physical, int room, int *pids, size_t *bytes);
+size_t simNeighboursBytes(int physical);
 // Prints the address and the size of each block that is live.
 void simPrintBlocks(void);
 int simContextCount(void);

@@ -39,7 +39,7 @@ CUresult cuModuleUnload(CUmodule module) {
     }
     size_t refund = std::min(module->charged, module->context->charged);  // a reset has given it back already
     module->context->charged -= refund;
-    driver().used[module->context->device] -= refund;
+    used(module->context->device) -= refund;
     delete module;
     return CUDA_SUCCESS;
 }

@@ -30,7 +30,7 @@ static CUresult start(CUcontext context, int device) {
 
 static void end(CUcontext context) {
     free_context_memory(context);
-    driver().used[context->device] -= context->charged;
+    used(context->device) -= context->charged;
     context->charged = 0;
     context->is_alive = false;
     driver().contexts.erase(context);

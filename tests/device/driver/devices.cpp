@@ -36,7 +36,7 @@ size_t simOwnBytes(int physical) {
     if (check_initialised()) return 0;
     std::lock_guard held(driver().lock);
     for (size_t ordinal = 0; ordinal < driver().physical.size(); ordinal++)
-        if (driver().physical[ordinal] == physical) return driver().used[ordinal];
+        if (driver().physical[ordinal] == physical) return used(ordinal);
     return 0;
 }
 
@@ -50,12 +50,14 @@ CUresult check_initialised() {
 bool is_device(int ordinal) { return ordinal >= 0 && ordinal < int(driver().physical.size()); }
 
 size_t free_bytes(int device) {
-    return simTotalBytes() - simOtherBytes(driver().physical[device]) - driver().used[device];
+    int physical = driver().physical[device];
+    size_t taken = simOtherBytes(physical) + simNeighboursBytes(physical) + used(device);
+    return simTotalBytes() - std::min(taken, simTotalBytes());
 }
 
 bool charge(int device, size_t bytes) {
     if (bytes > free_bytes(device)) return false;
-    driver().used[device] += bytes;
+    used(device) += bytes;
     return true;
 }
 

@@ -31,7 +31,7 @@ static void drop(CUdeviceptr address) {
     Block block = driver().blocks.extract(address).mapped();
     if (block.pool) block.pool->used -= block.bytes;
     if (block.device != HOST) {
-        driver().used[block.device] -= block.charged;
+        used(block.device) -= block.charged;
         return_addresses(address);
     } else if (block.kind != Block::Registered) {
         free(reinterpret_cast<void *>(address));
@@ -136,7 +136,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *out, CUdevice device) {
 CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep) {
     ENTER;
     size_t kept = round_up(std::max<size_t>(pool->used, std::min<size_t>(keep, pool->reserved)), POOL_STEP);
-    driver().used[pool->device] -= pool->reserved - kept;
+    used(pool->device) -= pool->reserved - kept;
     pool->reserved = kept;
     return CUDA_SUCCESS;
 }

@@ -44,7 +44,6 @@ struct Block {
 struct Driver {
     std::recursive_mutex lock;
     std::vector<int> physical;  // by ordinal
-    std::map<int, size_t> used;  // by ordinal
     std::map<int, CUctx_st> primary;
     std::set<CUcontext> contexts;
     std::map<CUdeviceptr, Block> blocks;
@@ -62,6 +61,8 @@ CUresult check_context();
 // Ruins a capture that is under way, unless the thread is in relaxed mode.
 CUresult check_capture();
 bool is_device(int ordinal);
+// What this process has of the device.
+size_t &used(int ordinal);
 bool charge(int device, size_t bytes);
 CUresult charge_to(CUcontext context, size_t bytes);
 size_t free_bytes(int device);

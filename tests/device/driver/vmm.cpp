@@ -10,7 +10,7 @@ struct Physical {
     int handles = 1;
 
     ~Physical() {
-        if (device != HOST) driver().used[device] -= bytes;
+        if (device != HOST) used(device) -= bytes;
     }
 };
 
