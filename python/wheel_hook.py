@@ -12,7 +12,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 GLIBC = "2.28"
 
 
-class Hook(BuildHookInterface[Any, Any]):
+class Hook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         if (sys.platform, platform.machine()) != ("linux", "x86_64"):
             raise SystemExit("whyoom needs Linux on x86-64")
@@ -45,13 +44,13 @@ def build(root: Path) -> dict[str, str]:
     """The paths of what cargo has built, by name."""
     target = root / os.environ.get("CARGO_TARGET_DIR", "target/wheel")
     target.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target) as folder:
-        linker = script(Path(folder, "linker"), f'exec {shlex.join([sys.executable, __file__])} "$@"')
-        # Only the workspace's own crates get the linker, so their dependencies are those of any other build.
-        rustc = f'[ "$CARGO_CRATE_NAME" = whyoom ] && exec "$@" -C linker={shlex.quote(linker)}\nexec "$@"'
-        variables = {"CARGO_TARGET_DIR": str(target), "RUSTC_WORKSPACE_WRAPPER": script(Path(folder, "rustc"), rustc)}
-        command = ["cargo", "build", "--release", "--locked", "--message-format", "json-render-diagnostics"]
-        messages = subprocess.check_output(command, cwd=root, env=os.environ | variables, text=True)
+    linker = script(target / "wheel-linker", f'exec {shlex.join([sys.executable, __file__])} "$@"')
+    # Only the workspace's own crates get the linker, so their dependencies are those of any other build.
+    rustc = f'[ "$CARGO_CRATE_NAME" = whyoom ] && exec "$@" -C linker={shlex.quote(linker)}\nexec "$@"'
+    variables = {"CARGO_TARGET_DIR": str(target), "RUSTC_WORKSPACE_WRAPPER": script(target / "wheel-rustc", rustc)}
+    profile = os.environ.get("WHEEL_PROFILE") or "release"
+    command = ["cargo", "build", "--profile", profile, "--locked", "--message-format", "json-render-diagnostics"]
+    messages = subprocess.check_output(command, cwd=root, env=os.environ | variables, text=True)
     files = (file for line in messages.splitlines() for file in json.loads(line).get("filenames", []))
     return {Path(file).name: file for file in files}
 
@@ -60,7 +59,9 @@ def link(arguments: list[str]) -> int:
     """Zig would put an unwinder of its own in libgcc's place, and the job's C++ exceptions pass through the shim."""
     libgcc = subprocess.check_output(["cc", "-print-file-name=libgcc_s.so.1"], text=True).strip()
     kept = [libgcc if word == "-lgcc_s" else word for word in arguments if not word.startswith(("-B", "-fuse-ld="))]
-    return subprocess.call([sys.executable, "-m", "ziglang", "cc", "-target", f"x86_64-linux-gnu.{GLIBC}", *kept])
+    # This machine's libgcc needs this machine's glibc, and the user's will need theirs.
+    options = ["-target", f"x86_64-linux-gnu.{GLIBC}", "-Wl,--allow-shlib-undefined"]
+    return subprocess.call([sys.executable, "-m", "ziglang", "cc", *options, *kept])
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ use crate::watch;
 static API: OnceLock<Option<Api>> = OnceLock::new();
 static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
 
-/// Called at the import of every extension module, and so at a framework's. Only IPython's shell gets the audit hook.
+/// Called at the import of every extension module, and so at a framework's. Only IPython gets the audit hook.
 pub fn follow() {
     if API.get().is_none() {
         watch::protect(|| API.set(Api::find()));
@@ -25,7 +25,7 @@ pub fn follow() {
     let _errno = Errno::keep();
     // SAFETY: the first two need no GIL, and say that the rest have it. An import has no error pending.
     unsafe {
-        if (api.Py_IsInitialized)() == 0 || (api.PyGILState_Check)() != 1 || api.get_ipython().is_none() {
+        if (api.Py_IsInitialized)() == 0 || (api.PyGILState_Check)() != 1 || !api.is_in_ipython() {
             return;
         }
         if !IS_FOLLOWING.swap(true, Relaxed) {
@@ -84,6 +84,12 @@ impl Api {
     unsafe fn get_ipython(&self) -> Option<Object> {
         // SAFETY: the builtins are lent.
         unsafe { self.item((self.PyEval_GetBuiltins)(), c"get_ipython") }
+    }
+
+    /// A kernel imports ZeroMQ before it has a shell, and may import no extension after that.
+    unsafe fn is_in_ipython(&self) -> bool {
+        // SAFETY: the modules are lent.
+        unsafe { self.get_ipython().or_else(|| self.item((self.PyImport_GetModuleDict)(), c"ipykernel")).is_some() }
     }
 
     /// `linecache.cache`, a dict.

@@ -79,7 +79,7 @@ pub fn launch(arguments: &Arguments) -> Result<ExitStatus, (u8, String)> {
         let status = if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_EXECUTE };
         (status, format!("cannot run {}: {error}", arguments.command[0].display()))
     })?;
-    lookout.finish(&arguments.command, ended.notice);
+    lookout.finish(&arguments.command, &ended);
     aftermath.settle(&config, ended.pid, ended.status);
     Ok(ended.status)
 }

@@ -14,6 +14,7 @@ use whyoom_core::config::{Config, Stderr};
 use whyoom_core::host::procfs::{self, Stat};
 use whyoom_core::host::tree::Tree;
 use whyoom_core::process;
+use whyoom_launch::Ended;
 use whyoom_launch::notice::{self, Notice};
 
 use crate::library;
@@ -45,20 +46,23 @@ impl Lookout {
         _ = thread::Builder::new().spawn(move || lookout.look_at_processes());
     }
 
-    pub fn finish(&self, command: &[OsString], notice: Option<Notice>) {
+    pub fn finish(&self, command: &[OsString], ended: &Ended) {
         // As with `sudo LD_PRELOAD=...`, which puts it back.
         let restores = |word: &OsString| name_of(word) == "whyoom" || word.to_string_lossy().contains(library::NAME);
-        match notice {
+        match ended.notice {
             _ if command.iter().any(restores) => {}
             Some(Notice::Loaded) => {}
             Some(Notice::Dropped) => self.say(&format!(
                 "the command dropped LD_PRELOAD as it started another program, so that one was not watched. {ADVICE}"
             )),
-            // A static launcher passes the preload on.
             None if self.0.has_seen_the_shim.load(Relaxed) => {}
             None => {
                 let Some(program) = Program::find(&command[0]) else { return };
                 let Some(obstacle) = program.obstacle() else { return };
+                // A static launcher passes the preload on.
+                if program.is_static() && ended.has_had_children {
+                    return;
+                }
                 let advice = if program.is_static() { "" } else { ADVICE };
                 self.say(format!("{} was not watched: it {obstacle}. {advice}", program.path.display()).trim_end());
             }

@@ -15,6 +15,7 @@ pub struct Ended {
     pub status: ExitStatus,
     /// The last that the command's own process sent.
     pub notice: Option<Notice>,
+    pub has_had_children: bool,
 }
 
 /// The process must have no other thread, though `on_start` may start one. Signals stay blocked afterwards, so that what
@@ -49,10 +50,16 @@ pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> 
             match libc::sigwaitinfo(&all, &mut info) {
                 // As the first process of a container, this inherits the orphans too.
                 libc::SIGCHLD => {
+                    let has_had_children = has_waited_for_a_child(child);
                     while let pid @ 1.. = libc::waitpid(-1, &mut status, libc::WNOHANG) {
                         if pid == child {
                             let notice = notice::last_pending(child).or(notice);
-                            return Ok(Ended { pid: child as u32, status: ExitStatus::from_raw(status), notice });
+                            return Ok(Ended {
+                                pid: child as u32,
+                                status: ExitStatus::from_raw(status),
+                                notice,
+                                has_had_children,
+                            });
                         }
                     }
                 }
@@ -65,6 +72,13 @@ pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> 
             }
         }
     }
+}
+
+/// The page faults of those children are in its `stat` until it is waited for itself.
+fn has_waited_for_a_child(pid: libc::pid_t) -> bool {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(8)).is_some_and(|faults| faults != "0")
 }
 
 fn pass_on(signal: c_int, info: &libc::siginfo_t, child: libc::pid_t) {

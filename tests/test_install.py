@@ -1,0 +1,112 @@
+"""Each way of installing, from a repository that is made of the working tree.
+
+The builds are of the `dev` profile, on a copy of the dependencies that are compiled already. They share that folder, so
+this is one test in three parts.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+from dev.cache import ROOT, TARGET, output
+from dev.packages import exports, python
+from dev.users import oldest_glibc, packaging
+from harness import Runner, line_of
+
+
+def call(*command, cwd=None, **variables):
+    environment = os.environ | {name: str(value) for name, value in variables.items()}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def repository_of_the_tree(folder):
+    """A tree that came with no `.git` is listed through the new repository too."""
+    call("git", "init", "--quiet", folder)
+    git = ["git", "--git-dir", folder / ".git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
+    sources = ["Cargo.*", "LICENSE-*", "README.md", "build.rs", "pyproject.toml", ".cargo", ".gitignore"]
+    call(*git, "--work-tree", ROOT, "add", "--", *sources, "docs", "python", "shim", "src", "tests", cwd=ROOT)
+    call(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--no-verify", "--message", "The working tree")
+    call("git", "checkout", "--quiet", "--", ".", cwd=folder)
+    return folder
+
+
+def copy_of_the_dependencies(folder):
+    """A build in the real folder would replace the files that other tests are running."""
+    for part in [".fingerprint", "build", "deps"]:
+        shutil.copytree(TARGET / "debug" / part, folder / "debug" / part, ignore=shutil.ignore_patterns("*whyoom*"))
+    return folder
+
+
+def diagnoses_an_oom(folder, whyoom, inside, **variables):
+    """Through `whyoom run` and through a bare preload. Returns the library."""
+    folder.mkdir()
+    run = Runner(folder, None)
+    library = Path(run.bare(whyoom, "path", **variables).stdout.removesuffix("\n"))
+    assert library.is_file() and inside.resolve() in library.parents
+    assert run.bare(whyoom, "doctor", "true", **variables).status == 0
+    job = run.program("triggers.c")
+    for launch, preload in [([whyoom, "run"], ""), ([], library)]:
+        result = run.bare(*launch, job, "leak_and_abort", LD_PRELOAD=preload, **variables)
+        [finding, *_] = result.report("oom")["findings"]
+        assert (finding["cause"], finding["location"]["line"]) == ("native-leak", line_of("triggers.c", "// the leak"))
+        assert "Cause (native-leak)" in result.stderr
+        shutil.rmtree(folder / "whyoom-reports")
+    return library
+
+
+def pip_install(folder, what, **variables):
+    call(python("3.9"), "-m", "venv", "--without-pip", folder)
+    call(packaging(), "-m", "pip", "--python", folder / "bin/python", "install", *what, **variables)
+    whyoom = folder / "bin/whyoom"
+    library = diagnoses_an_oom(folder.with_suffix(".job"), whyoom, folder)
+    script = "import whyoom; print(whyoom.__file__, whyoom.report())"
+    printed = call(whyoom, "run", folder / "bin/python", "-c", script, cwd=folder, PYTHONPATH="")
+    assert printed.startswith(str(folder)) and "memory now" in printed
+    return whyoom, library
+
+
+def check_the_wheel(folder, repository, build):
+    call(packaging(), "-m", "pip", "wheel", "--wheel-dir", folder / "dist", repository, **build)
+    [wheel] = (folder / "dist").iterdir()
+    assert wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    audit = " ".join(call(packaging().with_name("auditwheel"), "show", wheel).split())
+    assert int(re.search(r'consistent with the following platform tag: "manylinux_2_(\d+)_x86_64"', audit)[1]) <= 28
+    with zipfile.ZipFile(wheel) as archive:
+        [metadata] = [archive.read(name).decode() for name in archive.namelist() if name.endswith("/METADATA")]
+        assert "Requires-Dist" not in metadata and "whyoom/py.typed" in archive.namelist()
+    whyoom, library = pip_install(folder / "from-wheel", ["--no-index", wheel])
+    # Another linker has made it.
+    assert exports(library) == exports(TARGET / "debug/libwhyoom.so")
+    if glibc := oldest_glibc():
+        check_on(glibc, folder, whyoom, library)
+
+
+def check_on(glibc, folder, whyoom, library):
+    """With the loader and the C library of glibc 2.28, and a libgcc that can do with them."""
+    loader = [glibc / "ld-linux-x86-64.so.2", "--library-path", f"{glibc}:{python('3.9').parents[1] / 'lib'}"]
+    assert output(*loader, whyoom, "--version").startswith("whyoom ")
+    script = "import os; print(os.confstr('CS_GNU_LIBC_VERSION'), flush=True); bytearray(1 << 50)"
+    (folder / "old").mkdir()
+    result = Runner(folder / "old", library)(*loader, python("3.9"), "-c", script)
+    assert result.stdout == "glibc 2.28\n" and "out of host memory" in result.stderr, result.stderr
+    assert "<string>:1" in result.stderr
+
+
+def test_a_wheel_pip_from_git_and_cargo_from_git_each_give_a_command_that_works(tmp_path):
+    repository, target = repository_of_the_tree(tmp_path / "repository"), copy_of_the_dependencies(tmp_path / "target")
+    build = {"CARGO_TARGET_DIR": target, "WHEEL_PROFILE": "dev"}
+    check_the_wheel(tmp_path, repository, build)
+    pip_install(tmp_path / "from-git", [f"git+{repository.as_uri()}"], **build)
+
+    copy_of_the_dependencies(target / "carried")
+    root, home = tmp_path / "from-cargo", tmp_path / "data"
+    call("cargo", "install", "--debug", "--locked", "--root", root, "--git", repository.as_uri(), cwd=tmp_path, **build)
+    shutil.rmtree(target)
+    shutil.rmtree(repository)
+    assert [path.name for path in (root / "bin").iterdir()] == ["whyoom"]
+    diagnoses_an_oom(tmp_path / "cargo.job", root / "bin/whyoom", home, XDG_DATA_HOME=home)
