@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 import zipfile
 from pathlib import Path
 
@@ -16,10 +17,17 @@ from dev.packages import exports, python
 from dev.users import oldest_glibc, packaging
 from harness import Runner, line_of
 
+WRAPPER = """#!/bin/sh
+[ -z "$CARGO_CRATE_NAME" ] || set -- "$@" -Cdebuginfo=0 -Cstrip=debuginfo
+exec "$@"
+"""
+
 
 def call(*command, cwd=None, **variables):
+    t0=os.times()
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200)
+    t1=os.times(); open("/tmp/inst/times","a").write(f"{t1[4]-t0[4]:.0f} wall {t1[2]+t1[3]-t0[2]-t0[3]:.0f} cpu {command[:3]} {re.findall(r'Compiling (.*?) ',done.stderr)}\n") # TEMP
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -35,11 +43,26 @@ def repository_of_the_tree(folder):
     return folder
 
 
-def copy_of_the_dependencies(folder):
+def copy_of_the_build(folder, *left_out):
     """A build in the real folder would replace the files that other tests are running."""
     for part in [".fingerprint", "build", "deps"]:
-        shutil.copytree(TARGET / "debug" / part, folder / "debug" / part, ignore=shutil.ignore_patterns("*whyoom*"))
+        ignore = shutil.ignore_patterns("*.o", *left_out)
+        shutil.copytree(TARGET / "debug" / part, folder / "debug" / part, ignore=ignore)
     return folder
+
+
+def keep_fresh(target):
+    """Cargo goes by times, and would compile the same source again in each new clone."""
+    later = time.time() + 3600
+    for path in (target / "debug").rglob("*"):
+        os.utime(path, (later, later))
+
+
+def cheaply(folder):
+    """The variables for a build with no debug information. Cargo does not count a wrapper's flags as a change."""
+    (folder / "rustc").write_text(WRAPPER)
+    (folder / "rustc").chmod(0o700)
+    return {"CARGO_TARGET_DIR": folder / "target", "WHEEL_PROFILE": "dev", "RUSTC_WRAPPER": folder / "rustc"}
 
 
 def diagnoses_an_oom(folder, whyoom, inside, **variables):
@@ -60,8 +83,8 @@ def diagnoses_an_oom(folder, whyoom, inside, **variables):
 
 
 def pip_install(folder, what, **variables):
-    call(python("3.9"), "-m", "venv", "--without-pip", folder)
-    call(packaging(), "-m", "pip", "--python", folder / "bin/python", "install", *what, **variables)
+    call(python("3.9"), "-m", "venv", folder)
+    call(folder / "bin/pip", "install", *what, **variables)
     whyoom = folder / "bin/whyoom"
     library = diagnoses_an_oom(folder.with_suffix(".job"), whyoom, folder)
     script = "import whyoom; print(whyoom.__file__, whyoom.report())"
@@ -98,12 +121,16 @@ def check_on(glibc, folder, whyoom, library):
 
 
 def test_a_wheel_pip_from_git_and_cargo_from_git_each_give_a_command_that_works(tmp_path):
-    repository, target = repository_of_the_tree(tmp_path / "repository"), copy_of_the_dependencies(tmp_path / "target")
-    build = {"CARGO_TARGET_DIR": target, "WHEEL_PROFILE": "dev"}
+    repository, build = repository_of_the_tree(tmp_path / "repository"), cheaply(tmp_path)
+    target = copy_of_the_build(build["CARGO_TARGET_DIR"], "*whyoom*")
     check_the_wheel(tmp_path, repository, build)
+
+    keep_fresh(target)
     pip_install(tmp_path / "from-git", [f"git+{repository.as_uri()}"], **build)
 
-    copy_of_the_dependencies(target / "carried")
+    shutil.rmtree(target)
+    copy_of_the_build(target, "*whyoom*")
+    keep_fresh(copy_of_the_build(target / "carried"))
     root, home = tmp_path / "from-cargo", tmp_path / "data"
     call("cargo", "install", "--debug", "--locked", "--root", root, "--git", repository.as_uri(), cwd=tmp_path, **build)
     shutil.rmtree(target)

@@ -65,7 +65,7 @@ def test_a_notebook_that_leaks_is_told_its_cells_and_can_ask_what_has_piled_up(r
         define="""
             kept = []
             def step():
-                kept.append(torch.empty(1 << 20, device="cuda"))  # </iframe>"
+                kept.append(torch.empty(1 << 20, device="cuda") + 1)  # </iframe>"
         """,
         load="import torch; old = [torch.empty(1 << 21, device='cuda') for _ in range(2)]",
         fail="while True:\n    step()",
@@ -79,7 +79,7 @@ def test_a_notebook_that_leaks_is_told_its_cells_and_can_ask_what_has_piled_up(r
     )
     assert [name for name, cell in gave.items() if "error" in cell] == ["fail"]
     assert "OutOfMemoryError" in gave["fail"]["error"]
-    line = 'kept.append(torch.empty(1 << 20, device="cuda"))  # </iframe>"'
+    line = 'kept.append(torch.empty(1 << 20, device="cuda") + 1)  # </iframe>"'
 
     # Nothing had imported the module by then.
     screen = gave["fail"]["stderr"] + gave["wait"]["stderr"]
