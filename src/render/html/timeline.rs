@@ -3,10 +3,12 @@
 use serde::Serialize;
 
 use super::memory::{Key, Palette, concerned};
-use super::view::is_failure;
 use crate::render::{limit_name, words};
 use crate::report::{Device, MemoryKind, Report, Trigger};
 use crate::units::Bytes;
+
+/// A site that never has one part in so many is too thin to see, and counts among the other sites.
+const THINNEST_BAND: u64 = 100;
 
 #[derive(Serialize)]
 pub struct Chart<'a> {
@@ -43,10 +45,12 @@ impl<'a> Chart<'a> {
         palette: &mut Palette<'a>,
     ) -> Option<Self> {
         let timeline = report.timelines.iter().find(|it| (it.memory, it.device) == key && it.seconds.len() > 1)?;
-        let bands = timeline.sites.iter().filter_map(|band| {
-            let (at, op) = (band.location.as_ref(), band.op.as_deref());
-            Some(Band { name: words::place_and_op(at, op), colour: palette.colour(at, op)?, bytes: &band.bytes })
-        });
+        let least = timeline.peak_bytes.iter().max().map_or(0, |most| most / THINNEST_BAND);
+        let bands =
+            timeline.sites.iter().filter(|band| band.bytes.iter().any(|&bytes| bytes > least)).filter_map(|band| {
+                let (at, op) = (band.location.as_ref(), band.op.as_deref());
+                Some(Band { name: words::place_and_op(at, op), colour: palette.colour(at, op)?, bytes: &band.bytes })
+            });
         let reports = earlier.iter().copied().chain([report]);
         Some(Chart {
             seconds: &timeline.seconds,
@@ -80,5 +84,9 @@ fn mark(report: &Report) -> Option<Mark> {
         (None, Trigger::Growth | Trigger::Host | Trigger::Watermark) => "warning".into(),
         (None, _) => return None,
     };
-    Some(Mark { seconds: report.seconds, name, is_failure: is_failure(report) })
+    Some(Mark {
+        seconds: report.seconds,
+        name,
+        is_failure: report.request.is_some() || report.trigger == Trigger::Killed,
+    })
 }

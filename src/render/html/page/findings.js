@@ -3,7 +3,7 @@
 function headline(view) {
   const [, what, particulars] = view.headline.match(/^(.*?pid \d+\)): (.*)$/) ?? [null, view.headline];
   return h(
-    `section.headline.${view.is_failure ? "failure" : ""}`,
+    `section.headline.${view.fate}`,
     h("h1", h("span.badge", view.trigger), " ", what, " ", particulars && h("small", particulars)),
     view.source && h("code", view.source),
     view.message && note("The error says: ", view.message),
@@ -24,13 +24,15 @@ function advice(finding) {
   ];
 }
 
+function folded(finding, lead) {
+  return h("details.card.finding", h("summary", lead, h("b", finding.label), ": ", finding.evidence), h(".stack", advice(finding)));
+}
+
 /** The first in full, and the rest folded. */
 function findings({ findings: [first, ...rest], notes }) {
-  const folded = (finding) =>
-    h("details.card.finding", h("summary", "Also ", h("b", finding.label), ": ", finding.evidence), h(".stack", advice(finding)));
   return [
     first && h("article.card.finding.first", h("h2", "Cause: ", h("b", first.label)), h("p", first.evidence), advice(first)),
-    rest.map(folded),
+    rest.map((finding) => folded(finding, "Also ")),
     notes.map((text) => note("Note: ", text)),
   ];
 }
