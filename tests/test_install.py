@@ -24,10 +24,8 @@ exec "$@"
 
 
 def call(*command, cwd=None, **variables):
-    t0=os.times()
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=1200)
-    t1=os.times(); open("/tmp/inst/times","a").write(f"{t1[4]-t0[4]:.0f} wall {t1[2]+t1[3]-t0[2]-t0[3]:.0f} cpu {command[:3]} {re.findall(r'Compiling (.*?) ',done.stderr)}\n") # TEMP
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -40,5 +40,7 @@ def ask(question: str, seconds: float = 0, in_use_bytes: int = 0) -> Any:
     reply = _REPLY(lambda address, length: answers.append(ctypes.string_at(address, length)))
     _PROCESS.whyoom_ask_1(question.encode(), ctypes.c_double(seconds), ctypes.c_uint64(in_use_bytes), reply)
     if not answers:
-        raise NotWatchedError("whyoom cannot answer: host memory is short, or it has stepped aside and said why on stderr")
+        raise NotWatchedError(
+            "whyoom cannot answer: host memory is short, or it has stepped aside and said why on stderr"
+        )
     return json.loads(answers[0])
