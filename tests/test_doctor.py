@@ -93,6 +93,11 @@ def test_doctor_tells_a_library_that_is_missing_or_does_not_load(run):
     assert status == 1 and "does not load" in rows["library"]
 
 
+@pytest.mark.parametrize("name", ["doctor", "path", "run"])
+def test_help_has_examples(run, name):
+    assert f"whyoom {name}" in run.bare(CLI, name, "--help").stdout.partition("Examples:")[2]
+
+
 @pytest.fixture
 def job(run):
     return run.program("unwatched.c")

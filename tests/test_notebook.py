@@ -123,7 +123,10 @@ def test_without_the_preload_it_says_how_to_get_it_and_that_works(in_jupyter):
         borrowed="second = cuda.cudaMalloc(ctypes.byref(ctypes.c_void_p()), 1 << 20)",
         again=CUDA,
         more="take(3)",
-        sites="import whyoom; [(s['location']['file'], s['location']['source'][:6]) for s in whyoom.report().data['sites']]",
+        sites="""
+            import whyoom
+            [(site["location"]["file"], site["location"]["source"][:6]) for site in whyoom.report().data["sites"]]
+        """,
     )
     screen = gave["fail"]["stderr"] + gave["wait"]["stderr"]
     assert "at Cell In[1]:5 in take\n    cuda.cudaMalloc(ctypes.byref(address)" in screen

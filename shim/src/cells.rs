@@ -19,7 +19,7 @@ static IS_FOLLOWING: AtomicBool = AtomicBool::new(false);
 /// Called at the import of every extension module, and so at a framework's. Only IPython gets the audit hook.
 pub fn follow() {
     if API.get().is_none() {
-        watch::protect(|| API.set(Api::find()));
+        watch::protect(|| _ = API.set(Api::find()));
     }
     let Some(api) = API.get().and_then(Option::as_ref).filter(|_| !IS_FOLLOWING.load(Relaxed)) else { return };
     let _errno = Errno::keep();

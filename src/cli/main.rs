@@ -22,6 +22,7 @@ use output::{complain, print};
 #[command(name = "whyoom", version, after_help = EXAMPLES)]
 enum Command {
     /// Run a command with the shim preloaded
+    #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Arguments>),
     /// Draw saved reports again
     Report(report::Arguments),

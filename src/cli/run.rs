@@ -13,6 +13,11 @@ use crate::complain;
 use crate::library::{self, NAME as LIBRARY};
 use crate::unwatched::Lookout;
 
+pub const EXAMPLES: &str = "Examples:
+  whyoom run -- python train.py
+  whyoom run --at-exit --dir /scratch/reports -- torchrun --nproc-per-node 8 train.py
+  whyoom run -- jupyter lab";
+
 // As `env` and the shells have them.
 const BAD_USAGE: u8 = 2;
 const NO_PRELOAD: u8 = 125;

@@ -47,6 +47,11 @@ impl Lookout {
     }
 
     pub fn finish(&self, command: &[OsString], ended: &Ended) {
+        self.look_at_command(command, ended);
+        self.0.is_done.store(true, Relaxed);
+    }
+
+    fn look_at_command(&self, command: &[OsString], ended: &Ended) {
         // As with `sudo LD_PRELOAD=...`, which puts it back.
         let restores = |word: &OsString| name_of(word) == "whyoom" || word.to_string_lossy().contains(library::NAME);
         match ended.notice {
@@ -87,7 +92,7 @@ impl Lookout {
         let mut watched: FxHashMap<u32, Vec<u8>> = FxHashMap::default();
         while !self.0.is_done.load(Relaxed) {
             thread::sleep(pause);
-            pause = (pause + pause / 4).min(LONGEST_PAUSE);
+            pause = (pause + pause / 8).min(LONGEST_PAUSE);
             let members = tree.find_members();
             watched.retain(|pid, _| members.contains_key(pid));
             for (&pid, stat) in members.iter().filter(|(_, stat)| is_below(stat, own, &members)) {

@@ -1,4 +1,4 @@
-"""What `whyoom doctor` runs in the job's Python. It imports no framework, which would be slow and might take the GPU."""
+"""What `whyoom doctor` runs in the job's Python. It imports no framework, since that might take the GPU."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def lacks(framework: str, name: str, installed: dict[str, metadata.Distribution]
     version = installed[name].version
     if name.endswith("-cpu") or "+cpu" in version or "+rocm" in version:
         return "CUDA in its build"
-    # Debian's and conda's builds have no plugin of their own, and nor had JAX before it.
+    # Builds from elsewhere than PyPI may have CUDA inside jaxlib.
     is_from_pypi = (installed[name].read_text("INSTALLER") or "").strip() in ("pip", "uv")
     has_plugin = any(re.match(r"jax-cuda\d+-", other) or "cuda" in it.version for other, it in installed.items())
     return "its CUDA plugin" if framework == "JAX" and is_from_pypi and not has_plugin else None
