@@ -6,8 +6,10 @@ mod diff;
 mod doctor;
 mod library;
 mod output;
+mod program;
 mod report;
 mod run;
+mod unwatched;
 
 use std::process::ExitCode;
 
@@ -20,6 +22,7 @@ use output::{complain, print};
 #[command(name = "whyoom", version, after_help = EXAMPLES)]
 enum Command {
     /// Run a command with the shim preloaded
+    #[command(after_help = run::EXAMPLES)]
     Run(Box<run::Arguments>),
     /// Draw saved reports again
     Report(report::Arguments),
