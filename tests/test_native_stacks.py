@@ -91,7 +91,8 @@ def test_the_frames_do_not_depend_on_inlining(each_build, built, scenario):
 
 def test_pytorchs_frames_are_libgccs_without_its_help(run, built):
     job = pytorch(), PROGRAMS / "stacks/training.py"
-    stacks, used_libgcc = compare(run, built, *job, PYTORCH_NO_CUDA_MEMORY_CACHING=1)
+    # A sample of the host heap may fall in a constructor of libnvrtc, whose rule only libgcc can judge.
+    stacks, used_libgcc = compare(run, built, *job, PYTORCH_NO_CUDA_MEMORY_CACHING=1, WHYOOM_HOST=0)
     assert len(stacks) >= 20 and max(map(len, stacks)) >= 40 and not used_libgcc
 
 
