@@ -82,9 +82,12 @@ def test_holes_in_the_heap_are_fragmentation(run, heap):
     assert killed["findings"][0]["bytes"] == pytest.approx(killed["host"]["resident_bytes"], rel=0.2)
 
 
-def test_pinned_memory_that_piles_up(run):
-    with started(run, pytorch(), LEAKS, "pinned", WHYOOM_GROWTH="200MiB") as job:
-        assert verdict(job.until(job.warnings)[0]) == ("pinned-growth", marked(LEAKS, "pinned"))
+@pytest.mark.parametrize("how", ["pinned", "registered"])
+def test_pinned_memory_that_piles_up_is_counted_once(run, how):
+    with started(run, pytorch(), LEAKS, how, WHYOOM_GROWTH="200MiB") as job:
+        report = job.until(job.warnings)[0]
+    assert verdict(report) == ("pinned-growth", marked(LEAKS, how))
+    assert report["host"]["unexplained_bytes"] > -report["host"]["pinned_bytes"] / 4
 
 
 def test_workers_that_copy_their_parent(run):

@@ -1,6 +1,7 @@
 //! The sampled blocks that are live. There are never more than a fixed number, however large the heap.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
 
@@ -276,9 +277,16 @@ impl Heap {
     }
 
     /// A sample that has not been probed yet counts for nothing. This also fits the width to the room that is left.
-    pub fn piles(&mut self) -> Vec<Pile> {
+    ///
+    /// What lies in `pinned`, which is in order, is left to the ledger: a job may register memory from `malloc` with CUDA.
+    pub fn piles(&mut self, pinned: &[Range<u64>]) -> Vec<Pile> {
         let mut piles: FxHashMap<(*const Stack, Source), Pile> = FxHashMap::default();
-        for (_, sample) in self.samples() {
+        for (&address, sample) in self.samples() {
+            let share_pinned = share_within(address as u64, sample.bytes, pinned);
+            if share_pinned >= 1.0 {
+                continue;
+            }
+            let share = (f64::from(sample.probed.map_or(0.0, |(share, _)| share)) - share_pinned).max(0.0);
             let pile = piles.entry((Arc::as_ptr(&sample.stack), sample.source)).or_insert_with(|| Pile {
                 stack: sample.stack.clone(),
                 source: Some(sample.source),
@@ -287,7 +295,7 @@ impl Heap {
                 count: 0,
                 born: Some((sample.born, sample.born)),
             });
-            pile.bytes += (sample.weight as f64 * f64::from(sample.probed.map_or(0.0, |(share, _)| share))) as u64;
+            pile.bytes += (sample.weight as f64 * share) as u64;
             pile.allocated_bytes += sample.weight;
             pile.count += (sample.weight + sample.bytes / 2) / sample.bytes.max(1);
             pile.born = pile.born.map(|(first, latest)| (first.min(sample.born), latest.max(sample.born)));
@@ -300,6 +308,13 @@ impl Heap {
         }
         piles.into_values().collect()
     }
+}
+
+fn share_within(start: u64, bytes: u64, ranges: &[Range<u64>]) -> f64 {
+    let (end, first) = (start.saturating_add(bytes), ranges.partition_point(|range| range.end <= start));
+    let touching = ranges[first..].iter().take_while(|range| range.start < end);
+    touching.map(|range| range.end.min(end).saturating_sub(range.start.max(start))).sum::<u64>() as f64
+        / bytes.max(1) as f64
 }
 
 #[cfg(test)]
@@ -357,6 +372,19 @@ mod tests {
         heap.add(4096, sample(Source::Malloc, 8 << 20, 8 << 20, 1));
         let [probe] = heap.probes()[..] else { panic!() };
         heap.probed(probe, 0.25, Time(5));
-        assert_eq!(heap.piles().iter().map(|p| (p.bytes, p.allocated_bytes)).collect::<Vec<_>>(), [(2 << 20, 8 << 20)]);
+        assert_eq!(
+            heap.piles(&[]).iter().map(|p| (p.bytes, p.allocated_bytes)).collect::<Vec<_>>(),
+            [(2 << 20, 8 << 20)]
+        );
+    }
+
+    #[test]
+    fn what_is_pinned_is_left_out() {
+        let mut heap = heap();
+        heap.add(1000, sample(Source::Malloc, 1000, 4000, 1));
+        let mut bytes = |pinned: &[Range<u64>]| heap.piles(pinned).iter().map(|pile| pile.bytes).collect::<Vec<_>>();
+        assert_eq!(bytes(&[0..1000, 2000..3000]), [4000]);
+        assert_eq!(bytes(&[0..10, 900..1250, 1500..1750, 5000..6000]), [2000]);
+        assert!(bytes(&[0..10, 1000..2000]).is_empty());
     }
 }

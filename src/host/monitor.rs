@@ -87,20 +87,19 @@ impl Monitor {
         }
     }
 
-    /// The two closures are called only as often as their cost allows.
-    pub fn observe(
-        &mut self,
-        mut reading: Reading,
-        outline: impl FnOnce() -> Option<Outline>,
-        free_in_malloc: impl FnOnce() -> Option<u64>,
-    ) {
+    /// Comes before a reading, whose piles leave out what is pinned. The closure is called only as often as its cost allows.
+    pub fn refresh_outline(&mut self, outline: impl FnOnce() -> Option<Outline>) {
+        if let Some(outline) = self.paces[0].run(RATIO, outline).flatten() {
+            self.outline = outline;
+        }
+    }
+
+    /// The closure is called only as often as its cost allows.
+    pub fn observe(&mut self, mut reading: Reading, free_in_malloc: impl FnOnce() -> Option<u64>) {
         let (now, resident) = (reading.now.seconds(), reading.status.resident());
         let is_rising = resident > self.host.resident_bytes + resident / 100 || self.surveyed.1;
         let ratio = if is_rising { RATIO_WHILE_RISING } else { RATIO };
-        let [for_outline, for_machine, for_tree, for_heap] = &mut self.paces;
-        if let Some(outline) = for_outline.run(RATIO, outline).flatten() {
-            self.outline = outline;
-        }
+        let [_, for_machine, for_tree, for_heap] = &mut self.paces;
         let of_machine = || limit::of_machine(Path::new("/"), self.cgroup.as_ref());
         self.machine = for_machine.run(ratio / 3, of_machine).unwrap_or(self.machine.take());
         let survey = for_tree.run(ratio, || self.tree.list()).map(|listing| self.tree.survey(listing));

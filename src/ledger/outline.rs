@@ -1,17 +1,20 @@
 //! The ledger's totals by pool and by stack. Unlike a snapshot it copies no chunk, so it can be taken every second.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Device, Ledger, Memory, PoolKind, PoolSnapshot};
+use super::{Device, Key, Ledger, Memory, PoolKind, PoolSnapshot};
 use crate::stack::Stack;
 
 #[derive(Default)]
 pub struct Outline {
     pub devices: BTreeMap<Device, DeviceOutline>,
     pub pinned: Vec<Share>,
+    /// In order.
+    pub pinned_addresses: Vec<Range<u64>>,
     pub backward_calls: u64,
 }
 
@@ -61,9 +64,14 @@ impl Ledger {
             outline.backward_calls = outline.backward_calls.max(books.tracks.clock.backward_calls);
         }
         let (mut pinned, mut unpooled) = (Shares::default(), BTreeMap::<Device, Shares>::new());
-        for region in self.regions.values() {
+        for (&key, region) in &self.regions {
             match (region.memory, region.pool) {
-                (Memory::Pinned, _) => pinned.add(&region.origin.stack, region.bytes, 1),
+                (Memory::Pinned, _) => {
+                    pinned.add(&region.origin.stack, region.bytes, 1);
+                    if let Key::Address(start) = key {
+                        outline.pinned_addresses.push(start..start.saturating_add(region.bytes));
+                    }
+                }
                 (Memory::Device(index), PoolKind::Unpooled) => {
                     unpooled.entry(index).or_default().add(&region.origin.stack, region.bytes, 1);
                 }

@@ -92,6 +92,7 @@ impl Lookout {
 
     /// Only the watcher may ask the allocator, since that takes the C library's lock on streams.
     pub fn observe(&mut self, sampler: &Sampler, is_watcher: bool) -> Option<()> {
+        self.monitor.refresh_outline(watch::outline);
         let began = Instant::now();
         let probes = sampler.with_heap(|heap| heap.probes())?.into_iter();
         let probes = probes.take_while(|probe| probe.latest.is_none() || began.elapsed() < TIME_FOR_PROBES);
@@ -103,7 +104,7 @@ impl Lookout {
             for probe in heap.newest_probes(now) {
                 heap.probed(probe, probes::resident_share(probe.address, probe.bytes), now);
             }
-            (heap.piles(), heap.width(), [heap.live, heap.taken, heap.objects])
+            (heap.piles(&self.monitor.outline.pinned_addresses), heap.width(), [heap.live, heap.taken, heap.objects])
         })?;
         sampler.watcher.set_mark(live + objects::arenas(), (status.resident() / 25).max(2 * MIB));
         let (unsampled_objects, idle_in_arenas) = objects::unsampled_and_idle(objects);
@@ -119,7 +120,7 @@ impl Lookout {
             shared_memory: probes::shared_memory(),
         };
         let free = || (is_watcher && allocators::name().is_none()).then(probes::free_in_glibc).flatten();
-        self.monitor.observe(reading, watch::outline, free);
+        self.monitor.observe(reading, free);
         self.work = Work { cpu_seconds: probes::usage().cpu_seconds, allocated_bytes: taken };
         // A worker may have put memory of its own in the place of its parent's.
         let own = growth::beyond_inherited(status.resident()).max(self.monitor.host.estimated_bytes);

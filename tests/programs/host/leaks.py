@@ -87,6 +87,15 @@ def pinned():
         kept.append(torch.empty(MIB, pin_memory=True).fill_(1))  # pinned
 
 
+def registered():
+    import torch
+
+    kept = []
+    for _ in forever(0.02):
+        kept.append(torch.ones(MIB))
+        torch.cuda.cudart().cudaHostRegister(kept[-1].data_ptr(), 4 * MIB, 0)  # registered
+
+
 def beside_a_gpu():
     import torch
 
