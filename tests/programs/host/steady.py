@@ -68,6 +68,8 @@ def runs_into_its_ulimit():
 
 
 def ends(how):
+    # A shell has a job in the background ignore it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     wait_for_own_state()
     {
         "return": lambda: None,
