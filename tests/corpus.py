@@ -36,6 +36,11 @@ def leak(file, name, cause, holder, advice, warns=True, **more):
     return Case(file, name, cause, holder and holder.replace("()", f"{name}()"), advice, warns, **more)
 
 
+def one_of_each(cases, key):
+    """The first with each key."""
+    return list({key(case): case for case in reversed(cases)}.values())
+
+
 def command(run, case, release="2.16"):
     if case.file.endswith(".c"):
         return run.program(f"causes/{case.file}"), case.name

@@ -6,14 +6,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from dev.cache import TARGET
+import pytest
+from dev.cache import BYTECODE, TARGET
 from dev.device import device
 from dev.packages import cuda, runtime_name
 
 PROGRAMS = Path(__file__).parent / "programs"
 CLI = TARGET / "release/whyoom"
-# Compiling PyTorch anew would take most of each run.
-BYTECODE = TARGET / "bytecode"
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 SETTINGS = ("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")
 MIB = 1 << 20
@@ -51,8 +50,7 @@ class Runner:
 
     def options(self, variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
-        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
-        environment = inherited | {"LD_LIBRARY_PATH": device(), "PYTHONPYCACHEPREFIX": BYTECODE} | variables
+        environment = inherited | {"LD_LIBRARY_PATH": device()} | BYTECODE | variables
         environment = {name: str(value) for name, value in environment.items()}
         return {"env": environment, "cwd": self.folder, "stdin": subprocess.DEVNULL, "text": True}
 
@@ -88,6 +86,13 @@ class Runner:
     def program(self, source, *options, major=13):
         """Linked with the simulated runtime and driver."""
         return self.compile(source, *options, device() / runtime_name(major), device() / "libcuda.so.1", major=major)
+
+
+def usually(usual, every):
+    """Parameters, of which those that are not among the usual run only under `scripts/test --all`."""
+    assert all(it in every for it in usual)
+    rows = [(it if isinstance(it, tuple) else (it,), [] if it in usual else pytest.mark.wide) for it in every]
+    return [pytest.param(*values, marks=marks) for values, marks in rows]
 
 
 def pool(report, name, device=0):

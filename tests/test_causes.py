@@ -5,9 +5,9 @@ import subprocess
 import sys
 
 import pytest
-from corpus import Case, check, command, leak
+from corpus import Case, check, command, leak, one_of_each
 from dev.packages import PYTORCHES, pytorch
-from harness import ALLOCATORS, MIB, PROGRAMS
+from harness import ALLOCATORS, MIB, PROGRAMS, usually
 
 GRAPH, NO_GRAD, TENSORS = "retained-graph", "missing-no-grad", "accumulating-tensors"
 EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
@@ -74,14 +74,15 @@ CORPUS = [
 ]
 HEALTHY = PROGRAMS / "causes/healthy.py"
 BY_NAME = {case.name: case for case in CORPUS}
+SETUPS = [*(("2.16", name) for name in ALLOCATORS), ("2.2", ALLOCATORS[0])]
 
 
-@pytest.mark.parametrize("case", CORPUS, ids=str)
+@pytest.mark.parametrize("case", usually([it for it in CORPUS if it.file != "trainers.py"], CORPUS), ids=str)
 def test_the_first_finding_names_the_cause_the_line_and_the_holder(run, case):
     check(run(*command(run, case), **case.settings), case)
 
 
-@pytest.mark.parametrize("case", CORPUS, ids=str)
+@pytest.mark.parametrize("case", usually(one_of_each(CORPUS, lambda it: it.cause), CORPUS), ids=str)
 def test_the_advice_cures_it(run, case):
     result = run(*command(run, case), "fixed", **case.fixed_settings)
     assert result.status == 0, result.stderr
@@ -91,11 +92,13 @@ def test_the_advice_cures_it(run, case):
         assert result.is_silent(), result.stderr
 
 
+@pytest.mark.parametrize(("release", "allocator"), SETUPS[1:])
 @pytest.mark.parametrize(
-    ("release", "allocator"), [("2.16", ALLOCATORS[1]), ("2.16", ALLOCATORS[2]), ("2.2", ALLOCATORS[0])]
-)
-@pytest.mark.parametrize(
-    "name", ["recurrent_state", "custom_function", "validation_in_training", "growing_concatenation", "wide_lookup"]
+    "name",
+    usually(
+        ["recurrent_state"],
+        ["recurrent_state", "custom_function", "validation_in_training", "growing_concatenation", "wide_lookup"],
+    ),
 )
 def test_other_releases_and_allocators_give_the_same_answer(run, name, release, allocator):
     check(run(*command(run, BY_NAME[name], release), PYTORCH_CUDA_ALLOC_CONF=allocator), BY_NAME[name])
@@ -139,7 +142,7 @@ def test_the_first_warning_has_the_rate_and_foresees_the_end(run, name, bytes_pe
     assert warned["steps"] + warned["steps_left"] == pytest.approx(failed["steps"], rel=0.1)
 
 
-@pytest.mark.parametrize("release", PYTORCHES)
+@pytest.mark.parametrize("release", usually(["2.16"], PYTORCHES))
 def test_what_does_not_fit_is_split_and_the_bound_is_a_true_one(run, release):
     report = run(*command(run, BY_NAME["optimiser_state"], release)).report("oom")
     [finding], [gpu] = report["findings"], report["devices"]
@@ -172,7 +175,7 @@ def test_what_is_on_already_is_not_advised(run):
         assert "(fragmentation)" in result.stderr and ("expandable_segments:True in" in result.stderr) != bool(settings)
 
 
-@pytest.mark.parametrize(("release", "allocator"), [*(("2.16", name) for name in ALLOCATORS), ("2.2", ALLOCATORS[0])])
+@pytest.mark.parametrize(("release", "allocator"), usually(SETUPS[:1], SETUPS))
 def test_healthy_jobs_that_climb_are_silent_one_after_another(run, release, allocator):
     result = run(pytorch(release), HEALTHY, "everything", PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.status == 0 and result.is_silent(), result.stderr
@@ -181,6 +184,7 @@ def test_healthy_jobs_that_climb_are_silent_one_after_another(run, release, allo
     assert len(peaks) >= 12 and ("Async" in allocator or sum(peak > 200 for peak in peaks) >= 12)
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("name", re.findall(r"^def (?!everything)(\w+)\(\):", HEALTHY.read_text(), re.MULTILINE))
 def test_each_healthy_job_is_silent_with_no_history_to_excuse_it(run, name):
     result = run(pytorch(), HEALTHY, name)
@@ -194,6 +198,7 @@ def test_a_buffer_that_levels_off_gets_one_doubtful_warning_and_no_blame_for_a_l
     assert [finding["cause"] for finding in oom["findings"]] == ["oversized-request"]
 
 
+@pytest.mark.wide
 def test_a_healthy_trainer_and_a_healthy_native_job_are_silent(run):
     jobs = [Case("trainers.py", "transformers_training", ""), Case("native.c", "layers_then_steps", "")]
     for result in (run(*command(run, job)) for job in jobs):

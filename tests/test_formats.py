@@ -106,6 +106,7 @@ def test_an_async_pool_is_a_profile_and_no_snapshot(run):
     assert top(saved(run, "pprof")) == {"<module>": 12 * MIB}
 
 
+@pytest.mark.wide
 def test_tensorflows_pool_native_regions_and_schema_1_are_exported(run):
     result = run(tensorflow(), PROGRAMS / "pools/tensorflow_traffic.py", SIM_MIB=2072, WHYOOM_DIR="tensorflow")
     in_use = json.loads(result.stdout)["current"]

@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from corpus import Case, check, command, leak
+from corpus import Case, check, command, leak, one_of_each
 from dev.packages import JAXES, jax, pytorch, site_packages, tensorflow
-from harness import MIB, PROGRAMS, line_of, pool
+from harness import MIB, PROGRAMS, line_of, pool, usually
 
 TF, JAX, CUPY, NUMBA = "in_tensorflow.py", "in_jax.py", "in_cupy.py", "in_numba.py"
 TENSORS, CROWDED = "accumulating-tensors", {"SIM_OTHER_MIB": 650}
@@ -39,10 +39,13 @@ CORPUS = [
 ]
 BY_NAME = {case.name: case for case in CORPUS}
 STARVED = Path(__file__).parent / "hardware/starved.py"
-each_case = pytest.mark.parametrize("case", CORPUS, ids=lambda case: f"{case.file}-{case}")
 
 
-@each_case
+def each_case(usual):
+    return pytest.mark.parametrize("case", usually(usual, CORPUS), ids=lambda case: f"{case.file}-{case}")
+
+
+@each_case([case for case in CORPUS if case.file in [CUPY, NUMBA] or case.warns or case.cause == "oversized-request"])
 def test_the_first_finding_names_the_cause_and_the_line(run, case):
     result = run(*command(run, case), **case.settings)
     check(result, case)
@@ -56,7 +59,7 @@ def test_the_first_finding_names_the_cause_and_the_line(run, case):
         assert report["findings"][0]["rise"]["bytes_per_step"] == pytest.approx(8 * MIB, rel=0.05)
 
 
-@each_case
+@each_case(one_of_each(CORPUS, lambda case: case.file))
 def test_the_advice_cures_it(run, case):
     result = run(*command(run, case), "fixed", **case.fixed_settings)
     assert result.status == 0 and result.is_silent(), result.stderr
@@ -69,7 +72,7 @@ def test_building_loading_and_training_are_not_growth(run, file):
     assert result.report("exit")["devices"][0]["peak_in_use_bytes"] > 400 * MIB
 
 
-@pytest.mark.parametrize("release", JAXES)
+@pytest.mark.parametrize("release", usually(["0.12"], JAXES))
 def test_jaxs_backing_off_at_the_start_is_no_oom(run, release):
     script = "import jax; jax.numpy.ones(9).block_until_ready()"
     result = run(jax(release), "-c", script, SIM_OTHER_MIB=500, WHYOOM_AT_EXIT=1, WHYOOM_WATERMARK="10%")
@@ -78,17 +81,20 @@ def test_jaxs_backing_off_at_the_start_is_no_oom(run, release):
     assert pool(report, "jax")["failed_driver_calls"] > 2
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("allocator", ["platform", "cuda_async"])
 def test_jaxs_other_allocators_give_the_same_answer(run, allocator):
     case = BY_NAME["kept_checkpoints"]
     check(run(*command(run, case), XLA_PYTHON_CLIENT_ALLOCATOR=allocator), case)
 
 
+@pytest.mark.wide
 def test_tensorflows_async_allocator_gives_the_same_answer(run):
     case = BY_NAME["kept_logits"]
     check(run(*command(run, case), **TF_ASYNC), case)
 
 
+@pytest.mark.wide
 def test_jaxs_usual_share_is_no_cause_but_the_fix_offers_more(run):
     [finding] = run(jax("0.6"), PROGRAMS / "causes" / JAX, "two_copies").reports("oom")[-1]["findings"]
     assert finding["cause"] == "does-not-fit" and SHARE in finding["fix"]
@@ -96,7 +102,10 @@ def test_jaxs_usual_share_is_no_cause_but_the_fix_offers_more(run):
 
 @pytest.mark.parametrize(
     ("name", "python", "cure"),
-    [("jax", jax, "XLA_PYTHON_CLIENT_PREALLOCATE=false"), ("tensorflow", tensorflow, "TF_FORCE_GPU_ALLOW_GROWTH=true")],
+    [
+        ("jax", jax, "XLA_PYTHON_CLIENT_PREALLOCATE=false"),
+        pytest.param("tensorflow", tensorflow, "TF_FORCE_GPU_ALLOW_GROWTH=true", marks=pytest.mark.wide),
+    ],
 )
 def test_preallocation_starves_pytorch_and_the_setting_cures_it(run, name, python, cure):
     both = {"PYTHONPATH": site_packages(pytorch())}
@@ -108,6 +117,7 @@ def test_preallocation_starves_pytorch_and_the_setting_cures_it(run, name, pytho
     assert cured.status == 0 and "whyoom:" not in cured.stderr, cured.stderr
 
 
+@pytest.mark.wide
 def test_another_pools_idle_memory_does_not_make_holes_a_cause(run):
     script = """if True:
         import jax, torch

@@ -3,11 +3,12 @@
 import json
 import re
 import sys
+from itertools import product
 
 import pytest
 from dev.device import device
 from dev.packages import JAXES, cupy, jax, tensorflow
-from harness import CLI, MIB, PROGRAMS, adds_up, line_of, live, pool
+from harness import CLI, MIB, PROGRAMS, adds_up, line_of, live, pool, usually
 
 TF, JAX, CUPY = (f"pools/{name}_traffic.py" for name in ["tensorflow", "jax", "cupy"])
 VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": 0}
@@ -139,8 +140,9 @@ def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
     )
 
 
-@pytest.mark.parametrize("release", JAXES)
-@pytest.mark.parametrize("preallocates", ["true", "false"])
+@pytest.mark.parametrize(
+    ("release", "preallocates"), usually([("0.6", "true"), ("0.12", "false")], list(product(JAXES, ["true", "false"])))
+)
 def test_jaxs_chunks_are_its_own_each_with_its_line(run, release, preallocates):
     result = run(jax(release), PROGRAMS / JAX, SIM_DEVICES=2, XLA_PYTHON_CLIENT_PREALLOCATE=preallocates, **VERBOSE)
     report = result.report("oom")
@@ -157,7 +159,7 @@ def test_jaxs_chunks_are_its_own_each_with_its_line(run, release, preallocates):
             assert 1001 * columns * 4 in [c["requested_bytes"] for c in made_at(report, ours["chunks"], JAX, mark)]
 
 
-@pytest.mark.parametrize("release", JAXES)
+@pytest.mark.parametrize("release", usually(["0.12"], JAXES))
 def test_a_first_request_that_never_reaches_the_driver_is_put_on_its_own_device(run, release):
     script = """if True:
         import jax, numpy
@@ -168,7 +170,7 @@ def test_a_first_request_that_never_reaches_the_driver_is_put_on_its_own_device(
     assert report["findings"][0]["cause"] == "oversized-request"
 
 
-@pytest.mark.parametrize("release", JAXES)
+@pytest.mark.parametrize("release", usually(["0.12"], JAXES))
 @pytest.mark.parametrize(("allocator", "name"), [("platform", "unpooled"), ("cuda_async", "jax")])
 def test_jaxs_other_allocators_give_lines_and_their_preallocation_is_no_peak(run, release, allocator, name):
     result = run(

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from dev.packages import pytorch, pytorch_on_oldest_python, trainers
-from harness import PROGRAMS
+from harness import PROGRAMS, usually
 
 SCRIPT = PROGRAMS / "pytorch/holders.py"
 PATHS = {
@@ -25,7 +25,7 @@ PATHS = {
 PYTHONS = {"3.9": pytorch_on_oldest_python, "3.11": lambda: pytorch("2.2"), "3.12": pytorch, "3.14": trainers}
 
 
-@pytest.mark.parametrize("version", PYTHONS)
+@pytest.mark.parametrize("version", usually(["3.11", "3.12"], PYTHONS))
 def test_paths_read_as_code_and_the_walk_runs_none_of_the_jobs(run, version):
     result = run(PYTHONS[version](), SCRIPT, *PATHS, "under_a_long_path", "while_threads_churn", WHYOOM_GROWTH="off")
     assert result.status == 0, result.stderr

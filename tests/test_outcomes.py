@@ -2,7 +2,7 @@
 
 import pytest
 from dev.packages import PYTORCHES, pytorch
-from harness import MIB, PROGRAMS
+from harness import MIB, PROGRAMS, usually
 
 
 def job(run, scenario, release="2.16", **settings):
@@ -18,7 +18,7 @@ def test_a_batch_size_finder_costs_two_lines(run, allocator):
     assert "3.91GiB wanted" in first and f"caught {result.stdout.count('caught')} OOMs and went on" in last
 
 
-@pytest.mark.parametrize("release", PYTORCHES)
+@pytest.mark.parametrize("release", usually(["2.16"], PYTORCHES))
 def test_a_finder_does_not_use_up_the_report_of_the_oom_that_ends_the_job(run, release):
     result, outcomes = job(run, "finder_then_leak", release, WHYOOM_MAX_REPORTS=2)
     assert outcomes == ["caught", "fatal"]

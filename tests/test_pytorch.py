@@ -1,14 +1,18 @@
 """PyTorch's real wheels, with their real allocators."""
 
 import json
+from itertools import product
 
 import pytest
 from dev.device import device
 from dev.packages import PYTORCHES, pytorch
-from harness import ALLOCATORS, MIB, PROGRAMS, adds_up, frames, line_of, live, pool
+from harness import ALLOCATORS, MIB, PROGRAMS, adds_up, frames, line_of, live, pool, usually
 
-each_allocator = pytest.mark.parametrize("allocator", ALLOCATORS)
-each_release = pytest.mark.parametrize("release", PYTORCHES)
+each_allocator = pytest.mark.parametrize("allocator", usually(ALLOCATORS[:1], ALLOCATORS))
+each_release_and_allocator = pytest.mark.parametrize(
+    ("release", "allocator"),
+    usually([("2.16", ALLOCATORS[0]), ("2.2", ALLOCATORS[2])], list(product(PYTORCHES, ALLOCATORS))),
+)
 
 
 def command(script, *arguments, release="2.16"):
@@ -20,7 +24,7 @@ def blames(location, scenario):
     return (location["file"], location["line"]) == (str(PROGRAMS / source), line_of(source, f"# {scenario}"))
 
 
-@each_release
+@pytest.mark.parametrize("release", PYTORCHES)
 @pytest.mark.parametrize("allocator", [*ALLOCATORS, "max_split_size_mb:24,roundup_power2_divisions:4"])
 def test_every_chunk_and_figure_equals_pytorchs_own(run, release, allocator):
     settings = {"SIM_DEVICES": 2, "SIM_MIB": 4096, "PYTORCH_CUDA_ALLOC_CONF": allocator}
@@ -37,8 +41,7 @@ def test_every_chunk_and_figure_equals_pytorchs_own(run, release, allocator):
         assert len(sources) == 1 and "torch.empty(" in sources.pop()
 
 
-@each_release
-@each_allocator
+@each_release_and_allocator
 def test_a_gradient_goes_to_the_line_that_called_backward(run, release, allocator):
     report = run(*command("backward.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator).report("oom")
 
@@ -72,8 +75,7 @@ def test_a_leak_is_warned_of_and_its_line_comes_first(run, scenario, allocator):
     assert f"# {scenario}" in result.stderr
 
 
-@each_release
-@each_allocator
+@each_release_and_allocator
 def test_a_memory_fraction_is_an_oom_with_no_failed_driver_call(run, release, allocator):
     report = run(*command("failing.py", "capped", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator).report("oom")
     request = report["request"]
@@ -157,15 +159,13 @@ def test_native_frames_can_be_captured_for_every_chunk(run):
             path.unlink()
 
 
-@each_release
-@each_allocator
+@each_release_and_allocator
 def test_healthy_jobs_end_as_they_do_unwatched_and_stay_silent(run, release, allocator):
     result = run.unchanged(*command("healthy.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.is_silent(), result.stderr
 
 
-@each_release
-@each_allocator
+@each_release_and_allocator
 def test_chunks_have_their_tensors_shapes_and_autograds_pins(run, release, allocator):
     result = run(*command("described.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator)
     ours = {chunk["address"]: chunk for chunk in pool(result.report("oom"), "pytorch")["chunks"]}

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from .cache import ROOT, run
+from .cache import BYTECODE, ROOT, run
 from .device import device
 from .packages import pytorch, runtime_name
 
@@ -21,7 +21,7 @@ WORKLOADS = ROOT / "scripts/dev"
 def measure(shim: Path | None, command: Sequence[str | Path], **settings: str) -> dict[str, float]:
     """The figures that the workload prints. One of them, `chunks`, is how many it has made at least."""
     with tempfile.TemporaryDirectory() as folder:
-        environment = dict(os.environ, LD_LIBRARY_PATH=str(device()), TF_CPP_MIN_LOG_LEVEL="3", **settings)
+        environment = dict(os.environ | BYTECODE, LD_LIBRARY_PATH=str(device()), TF_CPP_MIN_LOG_LEVEL="3", **settings)
         if shim:
             environment |= dict(
                 LD_PRELOAD=f"{shim} {settings.get('LD_PRELOAD', '')}", WHYOOM_DIR=folder, WHYOOM_STDERR="off"
