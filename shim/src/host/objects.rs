@@ -263,8 +263,16 @@ extern "C" fn calloc<const DOMAIN: usize>(context: usize, count: usize, size: us
 
 extern "C" fn realloc<const DOMAIN: usize>(context: usize, old: usize, bytes: usize) -> usize {
     if FILTER.may_hold(old) {
-        freeing(old);
+        return realloc_of_a_sample::<DOMAIN>(context, old, bytes);
     }
+    counted(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
+}
+
+/// Apart, so that the usual way saves no registers.
+#[cold]
+#[inline(never)]
+extern "C" fn realloc_of_a_sample<const DOMAIN: usize>(context: usize, old: usize, bytes: usize) -> usize {
+    freeing(old);
     counted(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
 }
 

@@ -1,6 +1,7 @@
 //! Which pool each allocator object is. None says where its memory lies, so that is learnt from its first region.
 
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
 
 use whyoom_core::framework::Framework;
 use whyoom_core::ledger::{Chunk, Event, Memory, PoolKind};
@@ -25,17 +26,45 @@ pub struct Allocator {
     pub trust: Trust,
 }
 
-#[derive(Default)]
+/// Counts the changes to any list, that of a forked child too.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
+per_thread! {
+    /// The one that was last asked for, and `CHANGES` at that time. It spares each chunk the lock.
+    static LATEST: Option<(Allocator, u64)> = None;
+}
+
 pub struct Allocators(Mutex<Vec<Allocator>>);
+
+impl Default for Allocators {
+    fn default() -> Allocators {
+        CHANGES.fetch_add(1, Relaxed);
+        Allocators(Mutex::default())
+    }
+}
 
 impl Allocators {
     pub fn get(&self, address: usize) -> Option<Allocator> {
-        lock(&self.0).iter().find(|allocator| allocator.address == address).copied()
+        if let Some((latest, changes)) = LATEST.get()
+            && (latest.address, changes) == (address, CHANGES.load(Relaxed))
+        {
+            return Some(latest);
+        }
+        let all = lock(&self.0);
+        let found = *all.iter().find(|allocator| allocator.address == address)?;
+        LATEST.set(Some((found, CHANGES.load(Relaxed))));
+        Some(found)
+    }
+
+    fn change(&self) -> MutexGuard<'_, Vec<Allocator>> {
+        let all = lock(&self.0);
+        CHANGES.fetch_add(1, Relaxed);
+        all
     }
 
     /// The allocator asks for this memory. It may be a new one, at the address of one that has gone.
     pub fn place(&self, Inside { framework, allocator: address, .. }: Inside, memory: Memory) -> Place {
-        let mut all = lock(&self.0);
+        let mut all = self.change();
         let is_alike =
             |other: &Allocator| (other.place.pool.framework(), other.place.memory) == (Some(framework), memory);
         if let Some(known) = all.iter().find(|other| other.address == address && is_alike(other)) {
@@ -54,7 +83,7 @@ impl Allocators {
     }
 
     pub fn set_trust(&self, address: usize, trust: Trust) {
-        lock(&self.0).iter_mut().filter(|other| other.address == address).for_each(|other| other.trust = trust);
+        self.change().iter_mut().filter(|other| other.address == address).for_each(|other| other.trust = trust);
     }
 
     pub fn doubted(&self) -> Option<Framework> {

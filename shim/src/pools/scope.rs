@@ -6,7 +6,9 @@ use std::marker::PhantomData;
 use whyoom_core::framework::Framework;
 use whyoom_core::ledger::{Memory, Origin, PoolKind};
 
+use super::clock;
 use super::tensorflow::annotation;
+use crate::settings::now;
 use crate::watch::Watch;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,9 +80,12 @@ impl Inside {
 
     /// With the spot. `is_exact` for native frames of its own, and not a sample.
     pub fn origin(self, watch: &Watch, is_exact: bool) -> (Origin, u64) {
+        // What comes from the driver is ordered by its time against frees on other threads.
+        let time = if self.way == Way::Caching && !is_exact { clock::about_now() } else { now() };
+        let origin = |op: &[u8]| watch.stacks.in_framework(self.framework, op, time, is_exact);
         match self.framework {
-            Framework::TensorFlow => annotation::with_op(|op| watch.stacks.in_framework(self.framework, op, is_exact)),
-            _ => watch.stacks.in_framework(self.framework, &[], is_exact),
+            Framework::TensorFlow => annotation::with_op(origin),
+            _ => origin(&[]),
         }
     }
 }

@@ -5,20 +5,19 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use whyoom_core::framework::Framework;
-use whyoom_core::ledger::Origin;
+use whyoom_core::ledger::{Origin, Time};
 use whyoom_core::stack::Stack;
 
 use super::trace::Trace;
 use super::{Known, Position, Stacks};
 use crate::hook::Call;
-use crate::settings::{SETTINGS, now};
+use crate::settings::SETTINGS;
 use crate::watch::{self, lock, thread_id};
 
 /// They end a key's frames, where PyTorch's keys have the address of a class or 0.
 const WAITER: usize = 1;
 const CHUNK: usize = 2;
 
-#[derive(Clone)]
 struct Waiter {
     framework: Framework,
     thread: u32,
@@ -71,18 +70,21 @@ impl Stacks {
 
     /// The origin of what the framework is allocating for `op`, and its spot. Unless `is_exact`, the native frames are
     /// those that were first seen under the same Python frames and op.
-    pub fn in_framework(&self, framework: Framework, op: &[u8], is_exact: bool) -> (Origin, u64) {
+    pub fn in_framework(&self, framework: Framework, op: &[u8], time: Time, is_exact: bool) -> (Origin, u64) {
         let python = self.python.own_thread();
         let mut key = Trace::default();
         python.inspect(|python| python.trace(&mut key));
         let has_frames = !key.words().is_empty();
         let mut known = lock(&self.known);
         let waiter = if has_frames { None } else { known.waiter(framework, op) };
-        let inherited = waiter.as_ref().map(|waiter| &waiter.stack);
+        let inherited = waiter.map(|waiter| &waiter.stack);
+        let waiter = waiter.map(|waiter| (waiter.thread, waiter.call, waiter.spot));
         end_key(&mut key, inherited, op);
         let has_python = has_frames || inherited.is_some_and(|stack| !stack.python.is_empty());
         let is_sample = !is_exact && !SETTINGS.config.native_stacks && (has_python || !op.is_empty());
-        let stack = known.interner.recall(&key).filter(|_| is_sample).unwrap_or_else(|| {
+        let recalled = known.interner.recall(&key).filter(|_| is_sample);
+        let inherited = inherited.filter(|_| recalled.is_none()).cloned();
+        let stack = recalled.unwrap_or_else(|| {
             let mut python = known.resolve(python);
             python.extend(inherited.iter().flat_map(|stack| &stack.python).cloned());
             let position = Position { python, op: (!op.is_empty()).then(|| String::from_utf8_lossy(op).into()) };
@@ -94,27 +96,28 @@ impl Stacks {
                 return lock(&self.known).interner.intern(stack);
             }
             let stack = sample.unwrap_or_else(|| Arc::new(new()));
-            lock(&self.known).interner.remember(&key, stack, inherited.cloned())
+            lock(&self.known).interner.remember(&key, stack, inherited)
         });
         let own = || (thread_id(), OWN_CALL.get(), super::spot(python, &stack));
-        let (thread, call, spot) = waiter.map_or_else(own, |waiter| (waiter.thread, waiter.call, waiter.spot));
+        let (thread, call, spot) = waiter.unwrap_or_else(own);
         // One instruction sends its arguments to the device, and then makes the call.
-        (Origin { stack, time: now(), thread, call, track: None }, spot ^ u64::from(call != 0))
+        (Origin { stack, time, thread, call, track: None }, spot ^ u64::from(call != 0))
     }
 }
 
 fn end_key(key: &mut Trace, inherited: Option<&Arc<Stack>>, op: &[u8]) {
     key.extend([CHUNK, inherited.map_or(0, |stack| Arc::as_ptr(stack) as usize)]);
-    key.extend(op.chunks(size_of::<usize>()).map(|text| {
-        let mut bytes = [0; size_of::<usize>()];
-        bytes[..text.len()].copy_from_slice(text);
-        usize::from_ne_bytes(bytes)
-    }));
+    let (words, rest) = op.as_chunks();
+    key.extend(words.iter().map(|&word| usize::from_ne_bytes(word)));
+    key.push(rest.iter().fold(0, |word, &byte| word << 8 | usize::from(byte)));
 }
 
 impl Known {
     /// Where threads wait at different lines, it is the one under which this op has been seen before, or none.
-    fn waiter(&self, framework: Framework, op: &[u8]) -> Option<Waiter> {
+    fn waiter(&self, framework: Framework, op: &[u8]) -> Option<&Waiter> {
+        if let [only] = &self.calls.waiters[..] {
+            return (only.framework == framework).then_some(only);
+        }
         let mut waiters: SmallVec<[&Waiter; 8]> =
             self.calls.waiters.iter().filter(|waiter| waiter.framework == framework).collect();
         let is_settled = |waiters: &[&Waiter]| waiters.windows(2).all(|two| Arc::ptr_eq(&two[0].stack, &two[1].stack));
@@ -129,6 +132,6 @@ impl Known {
                 !op.is_empty() && self.interner.recall(&key).is_some()
             });
         }
-        waiters.first().filter(|_| is_settled(&waiters)).map(|&waiter| waiter.clone())
+        waiters.first().filter(|_| is_settled(&waiters)).copied()
     }
 }
