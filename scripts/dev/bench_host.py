@@ -13,6 +13,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from typing import Any
 from .cache import ROOT
 from .packages import heaptrack, memray
 
-ROUNDS = 7
+ROUNDS = 5
 MIB = 1 << 20
 MOST_MEMORY, MOST_DISK = 32 * MIB, 16 * MIB
 
@@ -54,8 +55,11 @@ def compare(shim: Path, work: Workload, folder: str) -> bool:
 
     def instructions(variables: dict[str, str]) -> int:
         start = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null", *work.command]
-        short, long = (figures([*start, str(work.turns // part)], variables, folder) for part in [20, 5])
-        return int(long["instructions"] - short["instructions"])
+        # The watcher goes by the clock, so under valgrind it may do a task far more often than it would.
+        commands = [[*start, str(work.turns // part)] for part in [20, 5] for _ in range(2 if variables else 1)]
+        with ThreadPoolExecutor(2) as threads:
+            counts = list(threads.map(lambda command: figures(command, variables, folder)["instructions"], commands))
+        return int(min(counts[len(counts) // 2 :]) - min(counts[: len(counts) // 2]))
 
     counted = instructions(watched) / instructions({}) if work.is_python and shutil.which("valgrind") else None
     by_memray = [str(memray()), "-m", "memray", "run", "--quiet", "--force", "--output", "memray.bin"]

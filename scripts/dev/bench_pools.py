@@ -4,20 +4,22 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from .bench_jobs import WORKLOADS, measure
+from .bench_jobs import WORKLOADS, in_turns
 from .packages import cupy, jax, tensorflow
 
-ROUNDS = 5
 POOLS = {"tensorflow": tensorflow, "jax": jax, "cupy": cupy}
 MOST_SECONDS_FOR_A_CHUNK = 1e-6
 
 
 def added(shim: Path, name: str) -> float:
     command: list[str | Path] = [POOLS[name](), WORKLOADS / "pool_workloads.py", name]
-    rounds = [[measure(preload, command)["chunk"] for preload in [None, shim]] for _ in range(ROUNDS)]
-    bare, watched = (min(times) for times in zip(*rounds))
-    print(f"a chunk in {name}: {bare * 1e9:.0f} ns bare, {(watched - bare) * 1e9:.0f} ns added (x{watched / bare:.2f})")
-    return float(watched - bare)
+    summaries = in_turns(command, {"bare": (None, {}), "watched": (shim, {})}, ["chunk"])
+    pairs = {how: (times["bare"]["chunk"], times["watched"]["chunk"]) for how, times in summaries.items()}
+    texts = [
+        f"{how} {bare * 1e9:.0f} ns bare, {(ours - bare) * 1e9:.0f} ns added" for how, (bare, ours) in pairs.items()
+    ]
+    print(f"a chunk in {name}: {'; '.join(texts)}")
+    return pairs["least"][1] - pairs["least"][0]
 
 
 def run(shim: Path) -> bool:

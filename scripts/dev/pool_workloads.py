@@ -1,14 +1,15 @@
 """What scripts/bench times in TensorFlow, JAX and CuPy: as little work as can be for each chunk.
 
-It prints the seconds for one chunk, and how many chunks it made in all.
+It takes turns, and then prints how many chunks it made in all.
 """
 
 import json
 import sys
-import time
 from collections.abc import Callable
 
-DEPTH, CHUNKS, REPEATS = 20, 500, 200
+from turns import serve
+
+DEPTH, CHUNKS = 20, 500
 
 
 def tensorflow() -> Callable[[], object]:
@@ -45,14 +46,10 @@ def cupy() -> Callable[[], object]:
     return arrays
 
 
-def timed(work: Callable[[], object], depth: int) -> float:
-    if depth > 0:
-        return timed(work, depth - 1)
-    began = time.process_time()
-    work()
-    return time.process_time() - began
+def nested(work: Callable[[], object], depth: int) -> object:
+    return nested(work, depth - 1) if depth > 0 else work()
 
 
 if __name__ == "__main__":
     work = globals()[sys.argv[1]]()
-    print(json.dumps({"chunk": min(timed(work, DEPTH) for _ in range(REPEATS)) / CHUNKS, "chunks": CHUNKS * REPEATS}))
+    print(json.dumps({"chunks": serve({"chunk": lambda: nested(work, DEPTH)}, {"chunk": CHUNKS})}))

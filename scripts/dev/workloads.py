@@ -11,17 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-DEPTH, ALLOCATIONS, REPEATS = 20, 2000, 60
+from turns import serve
+
+DEPTH, ALLOCATIONS = 20, 2000
 COUNTED_REPEATS, THREADS = 5, 8
-
-
-def least_cpu_time(work: Callable[[], object]) -> float:
-    def once() -> float:
-        began = time.process_time()
-        work()
-        return time.process_time() - began
-
-    return min(once() for _ in range(REPEATS))
 
 
 def allocate(like: torch.Tensor, depth: int) -> None:
@@ -46,8 +39,8 @@ def step_and_allocations() -> tuple[Callable[[], None], Callable[[], None]]:
 
 
 def running() -> dict[str, float]:
-    step, allocations = (least_cpu_time(work) for work in step_and_allocations())
-    return {"step": step, "allocation": allocations / ALLOCATIONS, "chunks": REPEATS * ALLOCATIONS}
+    step, allocations = step_and_allocations()
+    return {"chunks": serve({"step": step, "allocation": allocations}, {"step": 1, "allocation": ALLOCATIONS})}
 
 
 def counted(library: str) -> dict[str, float]:
