@@ -47,6 +47,8 @@ def measure(shim: Path | None, command: Sequence[str | Path], **settings: str) -
 @contextlib.contextmanager
 def serving(command: Sequence[str | Path], mode: Mode) -> Iterator[Callable[[str], float]]:
     (shim, settings), pipe = mode, subprocess.PIPE
+    # On one core, since a thread that is woken on another takes a time that varies more than what is measured.
+    command = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command]
     with tempfile.TemporaryDirectory() as folder:
         with subprocess.Popen(command, env=environment(shim, folder, settings), stdin=pipe, stdout=pipe) as job:
 
