@@ -11,6 +11,11 @@ def pytest_sessionstart(session):
         build("debug")
 
 
+def pytest_collection_modifyitems(items):
+    """By far the longest test goes first, so that the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
 def runner(folder, profile):
     return Runner(folder, TARGET / profile / "libwhyoom.so")
 

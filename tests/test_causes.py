@@ -74,10 +74,11 @@ CORPUS = [
 ]
 HEALTHY = PROGRAMS / "causes/healthy.py"
 BY_NAME = {case.name: case for case in CORPUS}
+USUAL = one_of_each([it for it in CORPUS if it.file != "trainers.py"], lambda it: (it.file, it.cause, it.warns))
 SETUPS = [*(("2.16", name) for name in ALLOCATORS), ("2.2", ALLOCATORS[0])]
 
 
-@pytest.mark.parametrize("case", usually([it for it in CORPUS if it.file != "trainers.py"], CORPUS), ids=str)
+@pytest.mark.parametrize("case", usually(USUAL, CORPUS), ids=str)
 def test_the_first_finding_names_the_cause_the_line_and_the_holder(run, case):
     check(run(*command(run, case), **case.settings), case)
 

@@ -9,7 +9,7 @@ from harness import MIB
 from jobs import LEAKS, LOADER, STEADY, children, marked, resident, started, unshared, verdict
 
 HEAP = "host/heap.cpp"
-KNOWN_LEAK = 192 * MIB
+KNOWN_LEAK = 768 * MIB
 SMALL_SHM = "mount -t tmpfs -o size=64m none /dev/shm"
 
 
@@ -121,7 +121,9 @@ def test_a_loader_that_fills_dev_shm(run, mib):
 
 def test_a_map_that_dev_shm_cannot_back_is_reported_before_the_bus_error(run, heap):
     result = run.unchanged(*unshared(setup=SMALL_SHM), heap, "overcommit", status=-signal.SIGBUS)
-    assert verdict(result.report("host")) == ("shared-memory-full", marked(HEAP, "overcommit"))
+    # The watcher may also see it fill, before the error comes.
+    first = result.reports("host")[0]
+    assert verdict(first) == ("shared-memory-full", marked(HEAP, "overcommit")) and first["request"]["call"] == "mmap"
 
 
 def test_a_steady_job_at_its_limit_is_told_that_the_limit_is_too_low(run):

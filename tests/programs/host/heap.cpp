@@ -14,7 +14,8 @@
 #include <string>
 #include <thread>
 
-constexpr size_t MIB = 1 << 20, LEAK = 192 * MIB;
+// The leak gets 3,000 samples, so that a tenth is five standard errors.
+constexpr size_t MIB = 1 << 20, LEAK = 768 * MIB;
 
 struct Record {
     char text[640];
@@ -61,11 +62,11 @@ static size_t keep(const std::string &how, size_t turn) {
     return bytes;
 }
 
-static void leak(const std::string &how, size_t total) {
+static void leak(const std::string &how, size_t total, int microseconds_per_mib) {
     for (size_t kept = 0, turn = 0, slept = 0; kept < total; turn++) {
         kept += keep(how, turn);
-        churn();
-        for (; slept < kept; slept += MIB) usleep(8000);
+        if (turn % 4 == 0) churn();
+        for (; slept < kept; slept += MIB) usleep(microseconds_per_mib);
     }
 }
 
@@ -172,8 +173,8 @@ int main(int, char **arguments) {
         for (unsigned path = 0; path < 30000; path++) deep(100, path);
         usleep(500000), ready();
     } else if (how == "threads") {
-        for (int index = 0; index < 1536; index++) std::thread(leak, "malloc", LEAK / 1536).join();
+        for (int index = 0; index < 6144; index++) std::thread(leak, "malloc", LEAK / 6144, 500).join();
         usleep(300000), ready();
-    } else if (how == "forever") leak("large", 3000 * MIB);
-    else leak(how, LEAK), usleep(300000), ready();
+    } else if (how == "forever") leak("large", 3000 * MIB, 8000);
+    else leak(how, LEAK, 2000), usleep(300000), ready();
 }
