@@ -27,14 +27,14 @@ def test_the_version_is_the_packages(run):
     assert run.bare(CLI, "--version").stdout == f"whyoom {version}\n"
 
 
+@pytest.mark.parametrize("other", [{}, {"CI": "true"}, {"CLICOLOR": "0"}, {"CLICOLOR_FORCE": "1"}], ids=str)
 @pytest.mark.parametrize("arguments", [["report", STORED], ["--help"], ["report", "--no-such-flag"]])
-def test_colour_is_only_for_a_terminal_that_wants_it(run, arguments):
-    piped = run.bare(CLI, *arguments, TERM="xterm")
-    plain, coloured = piped.stdout + piped.stderr, on_a_terminal(run, CLI, *arguments)
+def test_colour_is_only_for_a_terminal_that_wants_it(run, arguments, other):
+    piped = run.bare(CLI, *arguments, TERM="xterm", **other)
+    plain, coloured = piped.stdout + piped.stderr, on_a_terminal(run, CLI, *arguments, **other)
     assert "\x1b" not in plain and coloured != plain == ESCAPE.sub("", coloured)
-    assert (
-        on_a_terminal(run, CLI, *arguments, NO_COLOR="1") == plain == on_a_terminal(run, CLI, *arguments, TERM="dumb")
-    )
+    for declined in [{"NO_COLOR": "1"}, {"TERM": "dumb"}]:
+        assert on_a_terminal(run, CLI, *arguments, **other, **declined) == plain
 
 
 def test_a_reports_own_text_cannot_drive_the_terminal(run):

@@ -58,7 +58,11 @@ const COMPLETION_EXAMPLES: &str = "Examples:
   whyoom completions fish > ~/.config/fish/completions/whyoom.fish";
 
 fn main() -> ExitCode {
-    match Command::parse() {
+    let command = match Command::try_parse() {
+        Ok(command) => command,
+        Err(answer) => return output::usage(&answer),
+    };
+    match command {
         Command::Run(arguments) => run::run(*arguments),
         Command::Report(arguments) => report::report(arguments),
         Command::Diff(arguments) => diff::diff(arguments),

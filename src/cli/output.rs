@@ -51,10 +51,24 @@ fn replace(file: &Path, draw: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> 
     draft.persist(file).map(drop).map_err(|refusal| refusal.error)
 }
 
+fn wants_colour(stream: impl IsTerminal) -> bool {
+    let is_declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+    !is_declined && env::var_os("TERM").is_some_and(|name| name != "dumb") && stream.is_terminal()
+}
+
+/// Help, the version, or what is wrong with the arguments. clap would colour by other rules, such as whenever `CI` is set.
+pub fn usage(answer: &clap::Error) -> ExitCode {
+    let text = |is_coloured| if is_coloured { answer.render().ansi().to_string() } else { answer.render().to_string() };
+    if !answer.use_stderr() {
+        return print(text(wants_colour(io::stdout())));
+    }
+    _ = io::stderr().write_all(text(wants_colour(io::stderr())).as_bytes());
+    ExitCode::from(answer.exit_code() as u8)
+}
+
 /// Marks the lines that give the answer, if stdout is a terminal that wants colour.
 pub fn painted(text: String) -> String {
-    let is_declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
-    if is_declined || env::var_os("TERM").is_none_or(|name| name == "dumb") || !io::stdout().is_terminal() {
+    if !wants_colour(io::stdout()) {
         return text;
     }
     let styles = [
