@@ -153,6 +153,11 @@ impl Stack {
         libraries.any(|frame| frame.code.file.starts_with("<frozen importlib"))
     }
 
+    /// An import, or a framework's loading of a model.
+    pub fn is_loading(&self) -> bool {
+        self.is_importing() || self.role == Role::Weights
+    }
+
     /// Whether any Python frame is in a file whose path has this in it.
     pub fn passes_through(&self, path: &str) -> bool {
         self.python.iter().any(|frame| frame.code.file.contains(path))

@@ -157,7 +157,19 @@ def test_loading_earns_no_warning(run, job):
 
 def test_imports_earn_no_warning(run, tmp_path):
     slowly = {"WHYOOM_GROWTH": "20MiB", "PYTHONPYCACHEPREFIX": tmp_path / "none"}
-    assert run(pytorch(), "-B", "-c", "import torch", **slowly).is_silent()
+    result = run(pytorch(), "-B", "-c", "import torch", **slowly)
+    assert result.is_silent(), result.stderr
+
+
+@pytest.mark.parametrize("is_import", [True, False], ids=["in an import", "after the imports"])
+def test_a_library_that_is_slow_to_load_earns_a_warning_only_outside_imports(run, is_import):
+    library = run.compile("host/slow_to_load.c", name="slow.so")
+    module = run.folder / "lib/python3/site-packages/heavy.py"
+    module.parent.mkdir(parents=True)
+    module.write_text(f"import ctypes\nkept = b'x' * (40 << 20)\nctypes.CDLL('{library}')")
+    arguments = ["-c", "import heavy"] if is_import else [module]
+    result = run(python("3.12"), *arguments, WHYOOM_GROWTH="20MiB", PYTHONPATH=module.parent)
+    assert (result.status, result.is_silent()) == (0, is_import), result.stderr
 
 
 def test_loading_that_reaches_the_limit_is_a_leak(run):

@@ -114,9 +114,8 @@ impl Alarms {
         let sites =
             || monitor.sites.iter().filter(|site| !site.is_loading && site.climb.as_ref().is_some_and(is_sustained));
         // Imports leave much that is not explained.
-        let loaded = monitor.sites.iter().filter(|site| site.is_loading).filter_map(|site| site.latest).max();
-        let is_after_loading =
-            |climb: &Climb| loaded.is_none_or(|time| time.seconds() < monitor.now.seconds() - climb.seconds / 2.0);
+        let middle = |climb: &Climb| monitor.now.seconds() - climb.quiet_seconds - climb.seconds / 2.0;
+        let is_after_loading = |climb: &Climb| monitor.loaded.is_none_or(|time| time.seconds() < middle(climb));
         let unexplained = host.unexplained_climb.filter(is_after_loading);
         let idle = unexplained.filter(|climb| host.free_in_heap_bytes >= Some(climb.bytes / 2) && is_sustained(climb));
         let copied =

@@ -127,6 +127,8 @@ pub struct Heap {
     pub taken: u64,
     /// The part of `live` that is CPython's objects.
     pub objects: u64,
+    /// That of the latest sample, which may be gone.
+    pub latest_stack: Option<Arc<Stack>>,
     for_room: u64,
     for_speed: u64,
     window: (Time, u64),
@@ -142,6 +144,7 @@ impl Heap {
             live: 0,
             taken: 0,
             objects: 0,
+            latest_stack: None,
             for_room: NARROWEST,
             for_speed: NARROWEST,
             window: Default::default(),
@@ -156,6 +159,7 @@ impl Heap {
 
     pub fn add(&mut self, address: usize, sample: Sample) {
         self.taken += sample.weight;
+        self.latest_stack = Some(sample.stack.clone());
         self.keep_pace(sample.born);
         self.insert(address, sample);
         while self.blocks.len() + self.maps.len() > MOST_SAMPLES {

@@ -30,6 +30,8 @@ pub struct Reading {
     pub status: Status,
     pub piles: Vec<Pile>,
     pub width: u64,
+    /// The latest sample was taken while loading. The loader can then fill memory for a long time with no other.
+    pub is_loading: bool,
     /// Bytes of CPython's arenas whose objects are not among the samples, and of those that are empty.
     pub unsampled_objects: u64,
     pub idle_in_arenas: u64,
@@ -43,6 +45,8 @@ pub struct Monitor {
     pub sites: Vec<SiteNow>,
     pub outline: Outline,
     pub now: Time,
+    /// When it was last seen to be loading.
+    pub loaded: Option<Time>,
     pub tree: Tree,
     pub cgroup: Option<Cgroup>,
     pub members: Vec<Member>,
@@ -59,7 +63,15 @@ pub struct Monitor {
     walked: f64,
     largest_job: u64,
     free_in_malloc: Option<u64>,
-    paces: [Pace; 4],
+    paces: Paces,
+}
+
+#[derive(Default)]
+struct Paces {
+    outline: Pace,
+    machine: Pace,
+    tree: Pace,
+    heap: Pace,
 }
 
 impl Monitor {
@@ -70,6 +82,7 @@ impl Monitor {
             sites: Vec::new(),
             outline: Outline::default(),
             now: Time::default(),
+            loaded: None,
             tree: Tree::new(root, pid),
             cgroup: Cgroup::find(root),
             members: Vec::new(),
@@ -89,7 +102,7 @@ impl Monitor {
 
     /// Comes before a reading, whose piles leave out what is pinned. The closure is called only as often as its cost allows.
     pub fn refresh_outline(&mut self, outline: impl FnOnce() -> Option<Outline>) {
-        if let Some(outline) = self.paces[0].run(RATIO, outline).flatten() {
+        if let Some(outline) = self.paces.outline.run(RATIO, outline).flatten() {
             self.outline = outline;
         }
     }
@@ -99,10 +112,9 @@ impl Monitor {
         let (now, resident) = (reading.now.seconds(), reading.status.resident());
         let is_rising = resident > self.host.resident_bytes + resident / 100 || self.surveyed.1;
         let ratio = if is_rising { RATIO_WHILE_RISING } else { RATIO };
-        let [_, for_machine, for_tree, for_heap] = &mut self.paces;
         let of_machine = || limit::of_machine(Path::new("/"), self.cgroup.as_ref());
-        self.machine = for_machine.run(ratio / 3, of_machine).unwrap_or(self.machine.take());
-        let survey = for_tree.run(ratio, || self.tree.list()).map(|listing| self.tree.survey(listing));
+        self.machine = self.paces.machine.run(ratio / 3, of_machine).unwrap_or(self.machine.take());
+        let survey = self.paces.tree.run(ratio, || self.tree.list()).map(|listing| self.tree.survey(listing));
 
         let estimated: u64 = reading.piles.iter().map(|pile| pile.bytes).sum();
         let pinned: u64 = self.outline.pinned.iter().map(|share| share.bytes).sum();
@@ -110,7 +122,7 @@ impl Monitor {
         let own_unexplained = unexplained.max(0) as u64;
         if own_unexplained < (resident / 8).max(16 * MIB) {
             self.free_in_malloc = None;
-        } else if let Some(free) = for_heap.run(RATIO, free_in_malloc) {
+        } else if let Some(free) = self.paces.heap.run(RATIO, free_in_malloc) {
             self.free_in_malloc = free;
         }
         let idle_in_arenas = Some(reading.idle_in_arenas).filter(|&idle| idle > own_unexplained / 2);
@@ -118,6 +130,8 @@ impl Monitor {
 
         reading.piles.extend(self.outline.pinned.iter().map(pinned_pile));
         self.sites = self.lines.read(now, reading.piles);
+        let loads = self.sites.iter().filter(|site| site.is_loading).filter_map(|site| site.latest);
+        self.loaded = loads.chain(self.loaded).chain(reading.is_loading.then_some(reading.now)).max();
         if self.history.wants(reading.now, resident) {
             self.history.record(reading.now, resident, live(&self.sites));
         }

@@ -10,7 +10,7 @@ use super::heap::Pile;
 use super::series::Series;
 use crate::ledger::Time;
 use crate::report::{Climb, Source};
-use crate::stack::{Role, Stack};
+use crate::stack::Stack;
 
 /// Without Python, this many of the innermost frames tell sites apart. Names are not known yet.
 const NATIVE_FRAMES: usize = 8;
@@ -26,7 +26,6 @@ pub struct SiteNow {
     pub count: u64,
     /// `None` for pinned memory.
     pub source: Option<Source>,
-    /// An import, or a framework's loading of a model.
     pub is_loading: bool,
     /// Of its samples.
     pub latest: Option<Time>,
@@ -126,5 +125,5 @@ fn place(stack: &Arc<Stack>) -> (Arc<Stack>, u64, bool) {
     let line = stack.own_line().or(stack.python.first());
     let native = if line.is_some() { &[] } else { &stack.native[..stack.native.len().min(NATIVE_FRAMES)] };
     let place = BuildHasherDefault::<DefaultHasher>::default().hash_one((line, native));
-    (stack.clone(), place, stack.is_importing() || stack.role == Role::Weights)
+    (stack.clone(), place, stack.is_loading())
 }

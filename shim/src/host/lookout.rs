@@ -98,13 +98,19 @@ impl Lookout {
         let probes = probes.take_while(|probe| probe.latest.is_none() || began.elapsed() < TIME_FOR_PROBES);
         let shares: Vec<_> = probes.map(|probe| (probe, probes::resident_share(probe.address, probe.bytes))).collect();
         let (status, now) = (Status::own()?, now());
-        let (piles, width, [live, taken, objects]) = sampler.with_heap(|heap| {
+        let (piles, width, is_loading, [live, taken, objects]) = sampler.with_heap(|heap| {
             shares.into_iter().for_each(|(probe, share)| heap.probed(probe, share, now));
             // A block may have been copied and freed meanwhile, and a dip would hide the trend of its line.
             for probe in heap.newest_probes(now) {
                 heap.probed(probe, probes::resident_share(probe.address, probe.bytes), now);
             }
-            (heap.piles(&self.monitor.outline.pinned_addresses), heap.width(), [heap.live, heap.taken, heap.objects])
+            let is_loading = heap.latest_stack.as_ref().is_some_and(|stack| stack.is_loading());
+            (
+                heap.piles(&self.monitor.outline.pinned_addresses),
+                heap.width(),
+                is_loading,
+                [heap.live, heap.taken, heap.objects],
+            )
         })?;
         sampler.watcher.set_mark(live + objects::arenas(), (status.resident() / 25).max(2 * MIB));
         let (unsampled_objects, idle_in_arenas) = objects::unsampled_and_idle(objects);
@@ -113,6 +119,7 @@ impl Lookout {
             status,
             piles,
             width,
+            is_loading,
             unsampled_objects,
             idle_in_arenas,
             allocator: allocators::name(),
