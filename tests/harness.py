@@ -15,6 +15,8 @@ PROGRAMS = Path(__file__).parent / "programs"
 CLI = TARGET / "release/whyoom"
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 SETTINGS = ("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")
+# No result may depend on how busy the machine is.
+PATIENT = {"WHYOOM_HOLDER": "120s"}
 MIB = 1 << 20
 TOO_MUCH = 1 << 40
 CONTEXT = 24 * MIB
@@ -50,7 +52,7 @@ class Runner:
 
     def options(self, variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
-        environment = inherited | {"LD_LIBRARY_PATH": device()} | BYTECODE | variables
+        environment = inherited | {"LD_LIBRARY_PATH": device()} | BYTECODE | PATIENT | variables
         environment = {name: str(value) for name, value in environment.items()}
         return {"env": environment, "cwd": self.folder, "stdin": subprocess.DEVNULL, "text": True}
 

@@ -43,6 +43,12 @@ def test_a_huge_heap_cuts_the_walk_short_and_still_gives_the_holder(run):
     assert "Not all of Python's objects could be searched" in result.stderr
 
 
+def test_a_walk_that_runs_out_of_time_says_how_to_give_it_more(run):
+    result = run(pytorch(), SCRIPT, "in_garbage", WHYOOM_GROWTH="off", WHYOOM_HOLDER="0.000001s")
+    assert (result.status, json.loads(result.stdout)["in_garbage"]) == (0, None)
+    assert "WHYOOM_HOLDER can give" in result.stderr and "awaiting-gc" not in result.stderr
+
+
 def test_it_can_be_switched_off(run):
     result = run(pytorch(), SCRIPT, "in_a_local", WHYOOM_HOLDER="No", WHYOOM_FAULT="holder")
     assert json.loads(result.stdout)["in_a_local"] is None

@@ -118,10 +118,8 @@ def dies_of(cause: str, holder: str | None = None, *, is_warned: bool = True) ->
             raise Failed(f"{counts}; exit status {done.returncode}: {done.stderr[-400:]!r}")
         for report in warnings[:1] + ooms:
             found = [(finding["cause"], finding["holder"]) for finding in report["findings"]]
-            # How far the search for a holder gets in its time depends on how busy the machine is.
-            notes = [note for note in report["notes"] if not note.startswith("Not all of Python's objects")]
-            if found[:1] != [(cause, holder)] or notes:
-                raise Failed(f"the {report['trigger']} report has {found}, and the notes {notes}")
+            if found[:1] != [(cause, holder)] or report["notes"]:
+                raise Failed(f"the {report['trigger']} report has {found}, and the notes {report['notes']}")
         if ooms[0]["request"]["outcome"] != "fatal":
             raise Failed(f"the outcome is {ooms[0]['request']['outcome']}")
         warned = f", warned of at step {warnings[0]['growth']['steps']}" if warnings else ""

@@ -51,8 +51,8 @@ pub struct Arguments {
     /// Capture native frames for every tensor, and not only for the first at each site (slow)
     #[arg(long, value_name = "SWITCH", num_args = 0..=1, require_equals = true, default_missing_value = "on")]
     pub native_stacks: Option<OsString>,
-    /// Search Python's objects for the variable that holds the memory [default: on]
-    #[arg(long, value_name = "SWITCH")]
+    /// Search Python's objects for the variable that holds the memory: on, off, or the longest time [default: 2s]
+    #[arg(long, value_name = "TIME")]
     pub holder: Option<OsString>,
     /// Watch host RAM [default: on]
     #[arg(long, value_name = "SWITCH")]

@@ -4,10 +4,12 @@ mod values;
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use values::{Expected, Level};
 
 const DEFAULT_GROWTH: Level = Level::Percent(10.0);
+const DEFAULT_HOLDER_TIME: Duration = Duration::from_secs(2);
 
 /// How much of a report goes to stderr.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,7 +44,8 @@ pub struct Config {
     pub stderr: Stderr,
     pub max_reports: usize,
     pub native_stacks: bool,
-    pub holder: bool,
+    /// The longest that the search for a holder may stop the job.
+    pub holder: Option<Duration>,
     pub host: bool,
     pub host_limit: Option<Level>,
     pub fault: Option<Fault>,
@@ -60,7 +63,7 @@ impl Default for Config {
             stderr: Stderr::Summary,
             max_reports: 20,
             native_stacks: false,
-            holder: true,
+            holder: Some(DEFAULT_HOLDER_TIME),
             host: true,
             host_limit: None,
             fault: None,
@@ -117,7 +120,7 @@ impl Config {
             "WHYOOM_STDERR" => self.stderr = stderr(text)?,
             "WHYOOM_MAX_REPORTS" => self.max_reports = values::count(text)?,
             "WHYOOM_NATIVE_STACKS" => self.native_stacks = values::switch(text)?,
-            "WHYOOM_HOLDER" => self.holder = values::switch(text)?,
+            "WHYOOM_HOLDER" => self.holder = values::time(text, DEFAULT_HOLDER_TIME)?,
             "WHYOOM_FAULT" => self.fault = Some(fault(text)?),
             "WHYOOM_HOST" => self.host = values::switch(text)?,
             "WHYOOM_HOST_LIMIT" => self.host_limit = values::level(text)?,

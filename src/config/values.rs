@@ -1,5 +1,7 @@
 //! Values as people type them. Each parser's error says what is accepted.
 
+use std::time::Duration;
+
 /// What a parser accepts, worded to follow "expected".
 pub type Expected = &'static str;
 
@@ -85,6 +87,19 @@ fn number(text: &str) -> Option<f64> {
     plain.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount >= 0.0)
 }
 
+/// A switch, or seconds. They need their unit, since `1` is a switch.
+pub fn time(text: &str, when_on: Duration) -> Result<Option<Duration>, Expected> {
+    const LONGEST_SECONDS: f64 = 3600.0;
+    if let Ok(is_on) = switch(text) {
+        return Ok(is_on.then_some(when_on));
+    }
+    let text = text.to_ascii_lowercase();
+    let digits = ["seconds", "second", "secs", "sec", "s"].iter().find_map(|unit| text.strip_suffix(unit));
+    let seconds = digits.and_then(|digits| number(digits.trim())).filter(|&seconds| seconds <= LONGEST_SECONDS);
+    let seconds = seconds.ok_or("on, off, or a time such as 10s, up to 3600s")?;
+    Ok((seconds > 0.0).then(|| Duration::from_secs_f64(seconds)))
+}
+
 pub fn count(text: &str) -> Result<usize, Expected> {
     text.parse().ok().filter(|&count| count > 0).ok_or("a whole number, 1 or more")
 }
@@ -140,6 +155,18 @@ mod tests {
     fn doubtful_sizes_are_refused() {
         for text in ["0.9", "1,024MiB", "-5m", "101%", "5 parsecs", "nan", "inf", "1e30", "MiB", "on", "5%%", "5é"] {
             assert!(level(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_time_needs_its_unit() {
+        let read = |text| time(text, Duration::from_secs(2)).map(|time| time.map(|time| time.as_millis()));
+        for (text, millis) in [("10s", 10_000), ("0,5 Sec", 500), ("30 seconds", 30_000), ("1", 2000), ("yes", 2000)] {
+            assert_eq!(read(text), Ok(Some(millis)), "{text:?}");
+        }
+        assert_eq!([read("off"), read("0s")], [Ok(None); 2]);
+        for text in ["10", "5m", "500ms", "-1s", "s", "nans", "1e30s"] {
+            assert!(read(text).is_err(), "{text:?}");
         }
     }
 

@@ -25,6 +25,7 @@ pub mod warning;
 pub mod wrong_device;
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -78,12 +79,13 @@ impl Draft {
     }
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
-    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool) {
+    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, time: Duration) {
         let piled = trend::addresses(&trend::find(&self.evidence.device));
-        let heap = Heap::survey(python, &self.evidence.device, &piled);
+        let heap = Heap::survey(python, &self.evidence.device, &piled, time);
         if !heap.is_complete {
             let note = "Not all of Python's objects could be searched, so a holder or dead memory may be missing.";
-            self.report.notes.push(note.into());
+            let cure = if heap.is_late { " WHYOOM_HOLDER can give the search more time." } else { "" };
+            self.report.notes.push(format!("{note}{cure}"));
         }
         self.diagnose(Some(&heap), is_unwound);
     }

@@ -13,10 +13,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::ledger::DeviceSnapshot;
 use walk::Tree;
 
-/// Both count from the start, and leave time to write the path within 2 s.
-const TIME_FOR_OBJECTS: Duration = Duration::from_millis(1000);
-const TIME_IN_ALL: Duration = Duration::from_millis(1500);
-
 /// The address of a Python object.
 pub type Object = usize;
 
@@ -93,15 +89,17 @@ pub struct Heap<'a> {
     claims: FxHashMap<u64, usize>,
     /// Every object and graph node was reached in time. Otherwise nothing is called dead.
     pub is_complete: bool,
+    pub is_late: bool,
 }
 
 impl<'a> Heap<'a> {
-    /// `piled` are the chunks that belong to a trend.
-    pub fn survey(python: &'a dyn Python, device: &DeviceSnapshot, piled: &FxHashSet<u64>) -> Heap<'a> {
+    /// `piled` are the chunks that belong to a trend. A quarter of the time is left for writing the path.
+    pub fn survey(python: &'a dyn Python, device: &DeviceSnapshot, piled: &FxHashSet<u64>, time: Duration) -> Heap<'a> {
         let began = Instant::now();
-        let tree = Tree::grow(python, began + TIME_FOR_OBJECTS);
-        let (claims, is_in_time) = claims::settle(&tree, device, piled, began + TIME_IN_ALL);
-        Heap { python, is_complete: tree.is_complete && is_in_time, tree, claims }
+        let tree = Tree::grow(python, began + time / 2);
+        let is_tree_late = !tree.is_complete && began.elapsed() > time / 2;
+        let (claims, is_in_time) = claims::settle(&tree, device, piled, began + time * 3 / 4);
+        Heap { python, is_complete: tree.is_complete && is_in_time, is_late: is_tree_late || !is_in_time, tree, claims }
     }
 
     pub fn hold(&self, address: u64) -> Option<Hold> {

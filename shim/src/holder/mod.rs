@@ -56,7 +56,7 @@ impl Holders {
     pub fn may_wait(&self, watch: &Watch, occasion: &Occasion) -> bool {
         let (hooks, is_in_python) = match occasion {
             Occasion::Oom(failure) => (RAISING, !failure.origin.stack.python.is_empty()),
-            Occasion::Growth(..) if SETTINGS.config.holder => {
+            Occasion::Growth(..) if SETTINGS.config.holder.is_some() => {
                 let is_tensor = watch.stacks.caller().is_some_and(|caller| caller.is_pytorchs_allocator());
                 (RETURNING, is_tensor && watch.stacks.is_in_python())
             }
@@ -135,16 +135,16 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     };
     let (began, _safe, Some(_spare)) = (Instant::now(), SafeIo::begin(), watch.secure_memory()) else { return };
     search(watch, &mut waiting.draft, is_unwound);
-    watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.then(|| began.elapsed())));
+    watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.map(|_| began.elapsed())));
 }
 
 pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool) {
-    if SETTINGS.config.holder {
+    if let Some(time) = SETTINGS.config.holder {
         let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
         match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
-                draft.add_holders(&python, is_unwound);
+                draft.add_holders(&python, is_unwound, time);
             }
             None => draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
         }
