@@ -17,6 +17,7 @@ pub mod history;
 pub mod holder;
 pub mod host;
 pub mod job;
+pub mod lanes;
 pub mod ledger;
 pub mod line_table;
 pub mod notebook;

@@ -11,6 +11,7 @@ mod hook;
 #[macro_use]
 mod per_thread;
 
+mod books;
 mod cells;
 mod cpython;
 mod cuda;

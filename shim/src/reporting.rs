@@ -21,7 +21,7 @@ use crate::loader::keeping_dlerror;
 use crate::pools::{notes, pytorch};
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{SafeIo, on_exit, say, try_lock_for};
-use crate::watch::{self, Watch, lock};
+use crate::watch::{self, Watch};
 
 /// The job's thread may have as little as 16 KiB, and demangling a C++ name recurses deeply.
 pub const STACK_BYTES: usize = 8 << 20;
@@ -93,7 +93,7 @@ impl Watch {
     }
 
     pub fn moment(&self) -> Moment {
-        let snapshot = lock(&self.ledger).snapshot();
+        let snapshot = self.books.ledger().snapshot();
         let probe =
             |(&device, books): (_, &DeviceSnapshot)| Some((device, self.driver()?.probe(device, &books.driver_pools)));
         Moment { probes: snapshot.devices.iter().filter_map(probe).collect(), snapshot, time: now() }

@@ -5,16 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use whyoom_core::config::Fault;
-use whyoom_core::diagnose::warning;
-use whyoom_core::ledger::{Alarm, Device, Due, Event, Ledger, Memory, Origin, Outline, Thresholds};
-use whyoom_core::report::Occasion;
+use whyoom_core::ledger::{Memory, Origin, Outline};
 use whyoom_core::stack::Stack;
 
+use crate::books::Books;
 use crate::cuda::driver::Driver;
 use crate::cuda::retries::Retries;
 use crate::fork::PerProcess;
 use crate::holder::Holders;
-use crate::pools::allocators::{Allocators, Place};
+use crate::pools::allocators::Allocators;
 use crate::pools::cudnn::PlanSearch;
 use crate::pools::graph::Graphs;
 use crate::pools::verdicts::Verdicts;
@@ -27,7 +26,7 @@ use crate::{faults, host, reporting, reserve, signal};
 /// forked child could inherit locked.
 #[derive(Default)]
 pub struct Watch {
-    pub ledger: Mutex<Ledger>,
+    pub books: Books,
     pub stacks: Stacks,
     pub retries: Retries,
     pub plan_search: PlanSearch,
@@ -93,7 +92,7 @@ fn start() -> &'static Watch {
 }
 
 pub fn outline() -> Option<Outline> {
-    Some(lock(&current()?.ledger).outline())
+    Some(current()?.books.ledger().outline())
 }
 
 /// This is the hook of the library's own copy of std. A job written in Rust keeps its own.
@@ -161,12 +160,6 @@ fn sign_the_roll() {
     whyoom_core::check::roll::sign(&SETTINGS.folder, SETTINGS.started);
 }
 
-fn thresholds(total: Option<u64>) -> Thresholds {
-    let config = &SETTINGS.config;
-    let [growth, watermark] = [config.growth, config.watermark].map(|level| level?.of(total));
-    Thresholds { growth, is_growth_chosen: config.is_growth_chosen, watermark, total }
-}
-
 impl Watch {
     /// `None` where the driver is not loaded, or must not be called.
     pub fn driver(&self) -> Option<&Driver> {
@@ -177,95 +170,7 @@ impl Watch {
         self.driver.get()
     }
 
-    pub fn record(&self, event: Event) {
-        self.change(|ledger| ledger.apply(event));
-    }
-
-    /// For an event that may be the first on its device.
-    pub fn record_on(&self, device: Device, event: Event) {
-        self.change_on(device, |ledger| ledger.apply(event));
-    }
-
-    /// As `record`, with no event.
-    #[inline(always)]
-    pub fn change(&self, change: impl FnOnce(&mut Ledger)) {
-        self.apply(lock(&self.ledger), change);
-    }
-
-    #[inline(always)]
-    pub fn change_on(&self, device: Device, change: impl FnOnce(&mut Ledger)) {
-        let mut ledger = lock(&self.ledger);
-        if !ledger.knows(device) {
-            drop(ledger);
-            ledger = self.open(device);
-        }
-        self.apply(ledger, change);
-    }
-
-    #[cold]
-    fn open(&self, device: Device) -> MutexGuard<'_, Ledger> {
-        let thresholds = thresholds(self.total_memory(device));
-        let uuid = self.driver().and_then(|driver| driver.uuid(device));
-        let mut ledger = lock(&self.ledger);
-        ledger.open(device, thresholds, uuid);
-        ledger
-    }
-
-    pub fn limit(&self, Place { pool, memory }: Place, limit: u64) {
-        let event = Event::PoolLimited { pool, memory, limit };
-        let Memory::Device(device) = memory else { return self.record(event) };
-        self.record_on(device, event);
-        let most = self.total_memory(device).map_or(limit, |total| total.min(limit));
-        lock(&self.ledger).rescale(device, thresholds(Some(most)));
-    }
-
     pub fn current_device(&self) -> Option<Memory> {
         Some(Memory::Device(self.driver()?.current_context()?.1))
-    }
-
-    fn total_memory(&self, device: Device) -> Option<u64> {
-        self.driver()?.total_memory(device)
-    }
-
-    #[inline(always)]
-    fn apply(&self, mut ledger: MutexGuard<Ledger>, change: impl FnOnce(&mut Ledger)) {
-        fail_if_told(Fault::Ledger);
-        change(&mut ledger);
-        if ledger.has_alarm() {
-            self.answer_alarms(ledger);
-        }
-    }
-
-    #[cold]
-    fn answer_alarms(&self, mut ledger: MutexGuard<Ledger>) {
-        let mut alarm = ledger.next_alarm();
-        drop(ledger);
-        while let Some((device, reason)) = alarm {
-            match reason {
-                Alarm::Piles(due) => self.look(device, due),
-                Alarm::Watermark(level) => self.report(&Occasion::Watermark(device, level)),
-            }
-            alarm = lock(&self.ledger).next_alarm();
-        }
-    }
-
-    /// For work on a snapshot.
-    pub fn secure_memory(&self) -> Option<reserve::Spare> {
-        let live = lock(&self.ledger).live_count();
-        reserve::secure((64 << 20) + 2048 * live)
-    }
-
-    /// Resolves no symbols and loads nothing unless there is growth to report, so a healthy job stays as it is.
-    #[cold]
-    fn look(&self, device: Device, due: Due) {
-        let growth = {
-            let (_safe, Some(_spare)) = (SafeIo::begin(), self.secure_memory()) else { return };
-            let snapshot = lock(&self.ledger).snapshot().devices.remove(&device).unwrap_or_default();
-            warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
-        };
-        lock(&self.ledger).looked(device, growth.map(|growth| growth.to_bytes - growth.from_bytes));
-        if let Some(growth) = growth {
-            self.report(&Occasion::Growth(device, growth));
-        }
     }
 }

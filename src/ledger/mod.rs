@@ -1,6 +1,7 @@
 //! The live regions and chunks. The shim keeps one `Ledger` behind one lock.
 
 mod address_map;
+mod backlog;
 mod books;
 mod claimed;
 mod event;
@@ -22,6 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::chunk_map::Span;
 use crate::stack::Role;
+pub use backlog::Backlog;
 pub use books::{Alarm, Due, Stats, Thresholds};
 use books::{DeviceBooks, Pool};
 use claimed::Claimed;

@@ -96,9 +96,7 @@ impl Place {
         watch.verdicts.went_on(watch, &chunk.origin);
         let Place { pool, memory } = self;
         match memory {
-            Memory::Device(device) => {
-                watch.change_on(device, |ledger| ledger.take_chunk(pool, device, address, chunk, spot))
-            }
+            Memory::Device(device) => watch.take_chunk(pool, device, address, chunk, spot),
             _ => watch.record(Event::OffDeviceChunkTaken { pool, memory, address, chunk }),
         }
     }
@@ -107,7 +105,7 @@ impl Place {
     pub fn give_back(self, watch: &Watch, address: u64) {
         let Place { pool, memory } = self;
         match memory {
-            Memory::Device(device) => watch.change(|ledger| ledger.return_chunk(pool, device, address)),
+            Memory::Device(device) => watch.return_chunk(pool, device, address),
             _ => watch.record(Event::OffDeviceChunkReturned { pool, memory, address }),
         }
     }

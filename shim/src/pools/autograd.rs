@@ -97,7 +97,7 @@ fn evaluate(call: Call<()>, task: *const usize, node: *const usize) {
     watch::observe_if_started(|watch| {
         match watch.stacks.keeps_graph(op?.task) {
             true => watch.record(Event::NodeRetained(Node(node as u64))),
-            false => watch.change(|ledger| ledger.release(Node(node as u64))),
+            false => watch.books.ledger().release(Node(node as u64)),
         }
         Some(())
     });

@@ -13,7 +13,7 @@ use super::exists;
 use crate::arch::Entry;
 use crate::loader;
 use crate::unnoticed::SafeIo;
-use crate::watch::{self, Watch, lock};
+use crate::watch::{self, Watch};
 
 observers! { BEGINNINGS:
     _ZN5torch8autograd13SavedVariableC1ERKN2at6TensorEbb => on_saved;
@@ -98,7 +98,7 @@ pub fn forget_inputs() {
 fn save(watch: &Watch, addresses: impl Iterator<Item = u64>) {
     let (node, mut is_new) = LATEST.get();
     LATEST.set((node, false));
-    let mut ledger = lock(&watch.ledger);
+    let mut ledger = watch.books.ledger();
     addresses.for_each(|address| ledger.save(node, std::mem::take(&mut is_new), address));
 }
 
@@ -132,7 +132,7 @@ fn on_edge(entry: &Entry) {
 }
 
 fn on_end(entry: &Entry) {
-    watch::observe_if_started(|watch| lock(&watch.ledger).release(Node(entry.arguments[0] as u64)));
+    watch::observe_if_started(|watch| watch.books.ledger().release(Node(entry.arguments[0] as u64)));
 }
 
 fn on_requires_grad(entry: &Entry) {

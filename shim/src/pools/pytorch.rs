@@ -116,9 +116,9 @@ fn on_chunk(entry: &Entry) {
             let (stack, spot) = watch.stacks.for_chunk();
             let origin = Origin { stack, time: clock::about_now(), thread: watch::thread_id(), call: 0, track: None };
             let chunk = Chunk::new(bytes, origin, shapes::take(Some(bytes)));
-            watch.change_on(device, |ledger| ledger.take_chunk(POOL, device, address, chunk, spot));
+            watch.take_chunk(POOL, device, address, chunk, spot);
         }),
-        Err(_) => watch::observe_if_started(|watch| watch.change(|ledger| ledger.return_chunk(POOL, device, address))),
+        Err(_) => watch::observe_if_started(|watch| watch.return_chunk(POOL, device, address)),
     };
 }
 

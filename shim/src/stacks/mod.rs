@@ -1,5 +1,6 @@
 //! Captures the calling thread's stack, and gives equal stacks one copy.
 
+mod bare;
 pub mod calls;
 mod interner;
 mod native;
@@ -15,6 +16,7 @@ use whyoom_core::stack::{Module, NativeFrame, PythonFrame, Stack, is_cuda_itself
 use crate::pools::autograd::{self, Op};
 use crate::settings::SETTINGS;
 use crate::watch::{lock, thread_id};
+use bare::Bare;
 use calls::Calls;
 use interner::Interner;
 use native::Unwinder;
@@ -22,6 +24,8 @@ use python::{Codes, Finder, Interpreter, Thread};
 use trace::Trace;
 
 const MOST_TASKS: usize = 256;
+
+type Frames = SmallVec<[NativeFrame; 64]>;
 
 /// A call of `backward()`.
 struct Task {
@@ -46,6 +50,7 @@ struct Known {
 #[derive(Default)]
 pub struct Stacks {
     known: Mutex<Known>,
+    bare: Bare,
     python: Finder,
     unwinder: Unwinder,
     /// Whether any of `tasks` keeps its graph. It spares each node the lock.
@@ -67,19 +72,25 @@ impl Stacks {
     }
 
     /// Python and native frames, all exact.
+    #[inline(never)]
     pub fn whole(&self) -> Arc<Stack> {
-        self.whole_at(self.position())
+        let mut frames = Frames::new();
+        self.walk(&mut frames);
+        let anew = || self.intern(self.position(), frames.to_vec());
+        // Only a new stack can be the first that passes through an interpreter, so only that is searched for one.
+        let has_python = self.python.own_thread_if_found().is_some_and(|thread| thread.codes().next().is_some());
+        if has_python || autograd::running().is_some() { anew() } else { self.bare.recall_or(&frames, anew) }
     }
 
-    fn whole_at(&self, Position { python, op }: Position) -> Arc<Stack> {
-        let stack = Stack::new(python, op, self.native(), false);
+    fn intern(&self, Position { python, op }: Position, native: Vec<NativeFrame>) -> Arc<Stack> {
+        let stack = Stack::new(python, op, native, false);
         lock(&self.known).interner.intern(stack)
     }
 
     /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
     #[inline]
     pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
-        let thread = self.python.own_thread();
+        let thread = self.python.own_thread_if_found();
         let stack = self.of(thread);
         let spot = spot(thread, &stack);
         (stack, spot)
@@ -87,7 +98,7 @@ impl Stacks {
 
     /// As `for_chunk`, with no spot.
     pub fn for_sample(&self) -> Arc<Stack> {
-        self.of(self.python.own_thread())
+        self.of(self.python.own_thread_if_found())
     }
 
     #[inline(always)]
@@ -96,6 +107,9 @@ impl Stacks {
         let mut key = Trace::default();
         if let Some(thread) = thread {
             thread.trace(&mut key);
+        }
+        if key.words().is_empty() && op.is_none() {
+            return self.whole();
         }
         let mut known = lock(&self.known);
         key.push(op.map_or(0, |op| op.class));
@@ -112,7 +126,7 @@ impl Stacks {
     fn first_seen(&self, key: &Trace, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
         let position = self.position();
         if SETTINGS.config.native_stacks || position.python.is_empty() {
-            return self.whole_at(position);
+            return self.intern(position, self.native());
         }
         let sample = lock(&self.known).interner.sample(&position);
         let stack = sample.unwrap_or_else(|| Arc::new(Stack::new(position.python, position.op, self.native(), true)));
@@ -183,12 +197,16 @@ impl Stacks {
     }
 
     fn native(&self) -> Vec<NativeFrame> {
-        let mut frames = SmallVec::<[NativeFrame; 64]>::new();
+        let mut frames = Frames::new();
+        self.walk(&mut frames);
+        frames.to_vec()
+    }
+
+    fn walk(&self, frames: &mut Frames) {
         self.unwinder.walk(|frame| {
             frames.push(frame);
             true
         });
-        frames.to_vec()
     }
 }
 

@@ -18,7 +18,7 @@ use crate::pools::scope::{self, Inside, Way};
 use crate::pools::tensorflow::{self, shapes};
 use crate::pools::{jax, verdicts};
 use crate::unnoticed::SafeIo;
-use crate::watch::{self, Watch, lock};
+use crate::watch::{self, Watch};
 
 pub const METHODS: [&CStr; 3] = [
     c"_ZNK3tsl12BFCAllocator13AllocatedSizeEPKv",
@@ -194,7 +194,7 @@ fn named_device(inside: Inside) -> Option<Memory> {
 fn discrepancy(watch: &Watch, this: usize, place: Place, methods: Methods) -> Option<String> {
     let read = || {
         let theirs = methods.stats(this)?;
-        let ours = lock(&watch.ledger).in_use(place.memory, place.pool);
+        let ours = watch.books.ledger().in_use(place.memory, place.pool);
         (theirs.in_use != ours).then_some((theirs.in_use, theirs.allocations, ours))
     };
     let first = read()?;

@@ -39,6 +39,12 @@ impl Finder {
         self.interpreter().map(Thread::own)
     }
 
+    /// A search takes the loader's lock.
+    #[inline]
+    pub fn own_thread_if_found(&self) -> Option<Thread<'_>> {
+        self.found.get()?.as_ref().ok().map(Thread::own)
+    }
+
     #[cold]
     fn search(&self) -> Option<&Result<Interpreter, String>> {
         let generation = loader::generation();
