@@ -59,8 +59,9 @@ impl Hash for NativeFrame {
     }
 }
 
-/// Frames come innermost first.
+/// Frames come innermost first. The alignment keeps an `Arc`'s count, which every thread changes, in a line of its own.
 #[derive(Debug, PartialEq, Eq, Hash)]
+#[repr(align(64))]
 pub struct Stack {
     pub python: Vec<PythonFrame>,
     /// The op that was running: a backward op of PyTorch's, or any op of TensorFlow's.

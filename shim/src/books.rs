@@ -102,8 +102,14 @@ impl Watch {
     pub fn record(&self, event: Event) {
         match self.books.ledger_if_free() {
             Some(ledger) => self.change(ledger, |ledger| ledger.apply(event)),
-            None if self.books.backlog.get_or_init(Box::default).add(thread_id(), event) => {}
-            None => self.change(self.books.ledger(), |_| {}),
+            None => self.queue(event),
+        }
+    }
+
+    #[inline(never)]
+    fn queue(&self, event: Event) {
+        if !self.books.backlog.get_or_init(Box::default).add(thread_id(), event) {
+            self.change(self.books.ledger(), |_| {});
         }
     }
 
@@ -120,7 +126,7 @@ impl Watch {
         self.open(device);
         match self.books.ledger_if_free() {
             Some(ledger) => self.change(ledger, |ledger| ledger.take_chunk(pool, device, address, chunk, spot)),
-            None => self.record(Event::ChunkTaken { pool, device, address, chunk, spot }),
+            None => self.queue(Event::ChunkTaken { pool, device, address, chunk, spot }),
         }
     }
 
@@ -128,7 +134,7 @@ impl Watch {
     pub fn return_chunk(&self, pool: PoolKind, device: Device, address: u64) {
         match self.books.ledger_if_free() {
             Some(ledger) => self.change(ledger, |ledger| ledger.return_chunk(pool, device, address)),
-            None => self.record(Event::ChunkReturned { pool, device, address }),
+            None => self.queue(Event::ChunkReturned { pool, device, address }),
         }
     }
 

@@ -10,12 +10,20 @@ use std::{mem, ptr};
 /// Puts `errno` back when it is dropped.
 pub struct Errno(*mut c_int, c_int);
 
+per_thread! {
+    /// Spares each hook a call into the C library.
+    static ERRNO: *mut c_int = ptr::null_mut();
+}
+
 impl Errno {
+    #[inline]
     pub fn keep() -> Errno {
-        // SAFETY: glibc gives the address of this thread's `errno`.
+        // SAFETY: glibc gives the address of this thread's `errno`, which never moves.
         unsafe {
-            let location = libc::__errno_location();
-            Errno(location, *location)
+            if ERRNO.get().is_null() {
+                ERRNO.set(libc::__errno_location());
+            }
+            Errno(ERRNO.get(), *ERRNO.get())
         }
     }
 }

@@ -247,6 +247,7 @@ pub enum Event {
         device: Device,
         began: Time,
     },
+    /// For memory off the device. A region on a device says this itself.
     ContextUsed {
         context: Context,
         device: Device,

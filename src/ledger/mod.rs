@@ -215,6 +215,7 @@ impl Ledger {
         // The driver gives an address out again only after a free, whose event may still be on its way.
         self.free(key, region.origin.time);
         if let Memory::Device(device) = region.memory {
+            self.context_devices.extend(region.context.map(|context| (context, device)));
             if region.pool == PoolKind::Unpooled {
                 self.books(device).charge(region.pool, region.bytes, &mut region.origin, 0);
             } else if let Key::Address(_) = key {

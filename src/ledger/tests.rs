@@ -177,11 +177,8 @@ proptest! {
         let (mut ledger, mut model, mut peaks) = (Ledger::default(), vec![], [0, 0]);
         for (now, operation) in operations.into_iter().enumerate() {
             let Some(event) = operate(&mut model, operation, now as u64) else { continue };
-            if let Event::RegionTaken { region: Region { context: Some(context), .. }, .. } = event {
-                ledger.apply(Event::ContextUsed { context, device: (context.0 % 2) as Device });
-                if context.0 > 1 {
-                    ledger.apply(Event::ContextCreated(context));
-                }
+            if let Event::RegionTaken { region: Region { context: Some(context @ Context(2..)), .. }, .. } = event {
+                ledger.apply(Event::ContextCreated(context));
             }
             ledger.apply(event);
             model.retain(|entry| entry.address.is_some() || entry.references > 0 || !entry.mapped_at.is_empty());

@@ -164,7 +164,8 @@ pub struct Tracks {
     /// The sum of `Track::piled`.
     pub piled: u64,
     ids: FxHashMap<(usize, u64), TrackId>,
-    tracks: Vec<Option<Track>>,
+    /// A vacant one has no visits. `Option`'s tag would lie in a cache line that nothing else needs.
+    tracks: Vec<Track>,
     vacant: Vec<TrackId>,
     kept_at_last_pruning: usize,
     last_pruning: Clock,
@@ -172,18 +173,18 @@ pub struct Tracks {
 
 impl Tracks {
     pub fn iter(&self) -> impl Iterator<Item = (TrackId, &Track)> {
-        self.tracks.iter().enumerate().filter_map(|(index, track)| Some((TrackId(index as u32), track.as_ref()?)))
+        (0..).map(TrackId).zip(&self.tracks).filter(|(_, track)| track.visits > 0)
     }
 
     pub fn live(&self) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
-        self.tracks.iter().flatten().map(|track| (&track.stack, track.live_bytes))
+        self.iter().map(|(_, track)| (&track.stack, track.live_bytes))
     }
 
     #[inline]
     pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
         let key = (Arc::as_ptr(&origin.stack) as usize, spot);
         let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
-        let (clock, Some(track)) = (&mut self.clock, &mut self.tracks[id.0 as usize]) else { return id };
+        let (clock, track) = (&mut self.clock, &mut self.tracks[id.0 as usize]);
         let is_next = track.visits > 0 && track.latest.allocations == clock.allocations;
         track.run = if is_next { track.run.saturating_add(1) } else { 0 };
         let is_even = bytes == track.latest_bytes && clock.frees == track.latest.frees;
@@ -222,7 +223,7 @@ impl Tracks {
     #[inline]
     pub fn freed(&mut self, id: TrackId, bytes: u64) {
         self.clock.frees += 1;
-        let Some(track) = &mut self.tracks[id.0 as usize] else { return };
+        let track = &mut self.tracks[id.0 as usize];
         track.live_bytes -= bytes;
         track.live_count -= 1;
         if track.live_bytes < track.climb.last.bytes / 4 {
@@ -243,8 +244,8 @@ impl Tracks {
 
     /// A weight was used for the first time since the last backward call. One that has only just been made is an input.
     pub fn weight_reached(&mut self, id: TrackId) {
-        let is_old = |track: &Track| self.clock.allocations - track.latest.allocations > 8;
-        self.clock.new_layers += u64::from(self.tracks[id.0 as usize].as_ref().is_some_and(is_old));
+        let age = self.clock.allocations - self.tracks[id.0 as usize].latest.allocations;
+        self.clock.new_layers += u64::from(age > 8);
     }
 
     #[cold]
@@ -252,11 +253,11 @@ impl Tracks {
         if self.ids.len() >= FEWEST_BEFORE_PRUNING.max(2 * self.kept_at_last_pruning) {
             self.prune();
         }
-        let id = self.vacant.pop().unwrap_or_else(|| {
-            self.tracks.push(None);
-            TrackId(self.tracks.len() as u32 - 1)
-        });
-        self.tracks[id.0 as usize] = Some(Track::new(stack.clone()));
+        let id = self.vacant.pop().unwrap_or(TrackId(self.tracks.len() as u32));
+        match self.tracks.get_mut(id.0 as usize) {
+            Some(track) => *track = Track::new(stack.clone()),
+            None => self.tracks.push(Track::new(stack.clone())),
+        }
         self.ids.insert(key, id);
         id
     }
@@ -264,13 +265,14 @@ impl Tracks {
     /// Keeps the table to what is live or in recent use.
     fn prune(&mut self) {
         self.ids.retain(|_, id| {
-            let is_idle = |track: &mut Track| {
-                track.live_count == 0
-                    && (track.visits == 1 || track.latest.allocations <= self.last_pruning.allocations)
-            };
-            let is_pruned = self.tracks[id.0 as usize].take_if(is_idle).is_some();
-            self.vacant.extend(is_pruned.then_some(*id));
-            !is_pruned
+            let track = &mut self.tracks[id.0 as usize];
+            let is_idle = track.live_count == 0
+                && (track.visits == 1 || track.latest.allocations <= self.last_pruning.allocations);
+            if is_idle {
+                track.visits = 0;
+                self.vacant.push(*id);
+            }
+            !is_idle
         });
         (self.kept_at_last_pruning, self.last_pruning) = (self.ids.len(), self.clock);
     }

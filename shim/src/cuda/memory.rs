@@ -24,7 +24,7 @@ pub fn in_context(
         if !has_succeeded {
             attempt().failed(watch);
         } else if let Some((key, bytes)) = result().filter(|&(key, bytes)| key != Key::Address(0) && bytes > 0) {
-            if let Some((context, device)) = context.zip(device) {
+            if let Some((context, device)) = context.zip(device).filter(|_| place.is_some()) {
                 watch.record(Event::ContextUsed { context, device });
             }
             attempt().took(watch, bytes, context, |region| Event::RegionTaken { key, region });
