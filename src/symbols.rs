@@ -4,9 +4,9 @@ use std::ffi::CStr;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, Sym64};
-use object::read::elf::{ElfFile64, NoteIterator};
-use object::{NativeEndian, Object, ObjectSection, ObjectSymbol, ReadCache, SymbolKind};
+use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID, STT_FUNC, STT_GNU_IFUNC, Sym64};
+use object::read::elf::{ElfFile64, NoteIterator, Sym};
+use object::{NativeEndian, Object, ObjectSection, ReadCache};
 use rustc_hash::FxHashMap;
 
 use crate::chunk_map::Span;
@@ -78,17 +78,21 @@ pub fn find<'a>(file: &[u8], build_id: Option<&[u8]>, names: &[&'a CStr]) -> Opt
 fn read(module: &Module, offsets: &[u64], largest_debug_file: Option<u64>) -> Option<Vec<Vec<Frame>>> {
     // A path from a stored state may be anything by now, and to open a pipe would block.
     let cache = ReadCache::new(module.path.is_file().then(|| File::open(&module.path))?.ok()?);
-    let file = object::File::parse(&cache).ok()?;
+    let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
     // A file that was rebuilt while the job ran would give wrong names.
     if module.build_id.is_some() && file.build_id().ok()? != module.build_id.as_deref() {
         return None;
     }
     let mut names = vec![None; offsets.len()];
     // Only a symbol that covers the address counts. In a stripped library the nearest one is some other function.
-    for symbol in file.dynamic_symbols().chain(file.symbols()).filter(|symbol| symbol.kind() == SymbolKind::Text) {
-        let first = offsets.partition_point(|&offset| offset < symbol.address());
-        for index in (first..offsets.len()).take_while(|&index| offsets[index] - symbol.address() < symbol.size()) {
-            names[index] = names[index].or_else(|| symbol.name().ok());
+    for table in [file.elf_dynamic_symbol_table(), file.elf_symbol_table()] {
+        for symbol in table.symbols().iter().filter(|symbol| matches!(symbol.st_type(), STT_FUNC | STT_GNU_IFUNC)) {
+            let (start, bytes) = (symbol.st_value(NativeEndian), symbol.st_size(NativeEndian));
+            let first = offsets.partition_point(|&offset| offset < start);
+            for index in (first..offsets.len()).take_while(|&index| offsets[index] - start < bytes) {
+                let name = || str::from_utf8(table.symbol_name(NativeEndian, symbol).ok()?).ok();
+                names[index] = names[index].or_else(name);
+            }
         }
     }
     let debug_file = match file.has_debug_symbols() {

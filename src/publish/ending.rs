@@ -1,6 +1,6 @@
 //! Tells an OOM that the job caught from the one that ended it, which is known only later.
 
-use super::{Entry, Oom, Publisher, Waiting};
+use super::{Oom, Publisher};
 use crate::diagnose::Draft;
 use crate::framework::Framework;
 use crate::render;
@@ -49,12 +49,10 @@ impl Publisher {
 
     /// If the latest OOM was a repeat that there was only time to count, it gets a report of its own now.
     pub fn catch_up(&mut self, make: impl FnOnce(&Failure) -> Draft) {
-        let Some(Entry { files, oom: Some(oom), .. }) = self.latest_oom().map(|index| &self.entries[index]) else {
-            return;
-        };
+        let Some(oom) = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref()) else { return };
         if oom.written.0 < oom.count && !oom.names_a_leak {
-            let (files, draft) = (files.clone(), make(&oom.failure));
-            self.waiting = self.rewrite_latest(draft).map(|draft| Waiting { draft, files, is_repeat: true });
+            let draft = make(&oom.failure);
+            self.waiting = self.rewrite_latest(draft);
         }
     }
 

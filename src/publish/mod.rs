@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::diagnose::Draft;
-use crate::render;
+use crate::render::Log;
 use crate::report::{Failure, Occasion, Outcome, Report};
 pub use ending::Ending;
 use folder::Files;
@@ -49,6 +49,7 @@ struct Oom {
 /// A report that is on disk, and waits for a walk of Python's objects.
 pub struct Waiting {
     pub draft: Draft,
+    log: Log,
     files: Files,
     is_repeat: bool,
 }
@@ -110,11 +111,12 @@ impl Publisher {
 
     /// Takes a report back after the walk, which took this long.
     pub fn amend(&mut self, waiting: Waiting, walk: Option<Duration>) -> String {
-        let Waiting { draft, files, is_repeat } = waiting;
+        let Waiting { draft, mut log, files, is_repeat } = waiting;
         let Some(entry) = self.entries.iter_mut().find(|entry| entry.files == files) else { return String::new() };
         if let Some(walk) = walk {
             let began = Instant::now();
-            _ = self.folder.write(&files, &draft.report, &render::log(&draft.report));
+            log.amend(&draft.report);
+            _ = self.folder.write(&files, &draft.report, &log.text);
             self.spent_on_repeats += if is_repeat { walk + began.elapsed() } else { Duration::ZERO };
         }
         entry.oom.iter_mut().for_each(|oom| oom.names_a_leak = draft.names_a_leak);
@@ -149,15 +151,15 @@ impl Publisher {
     fn add(&mut self, draft: Draft, oom: Option<Oom>, may_wait: bool) -> String {
         let mut entry =
             Entry { files: self.folder.next_files(&draft.report), oom, said: Said::Nothing, is_quiet: false };
-        let log = render::log(&draft.report);
-        let text = match self.folder.write(&entry.files, &draft.report, &log) {
+        let log = Log::new(&draft.report);
+        let text = match self.folder.write(&entry.files, &draft.report, &log.text) {
             Ok(()) => {
                 let previous = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref());
                 let text = self.voice.at_once(&mut entry, &draft.report, previous, may_wait);
-                self.waiting = may_wait.then(|| Waiting { draft, files: entry.files.clone(), is_repeat: false });
+                self.waiting = may_wait.then(|| Waiting { draft, log, files: entry.files.clone(), is_repeat: false });
                 text
             }
-            Err(error) => self.instead_of_files(&log, &error),
+            Err(error) => self.instead_of_files(&log.text, &error),
         };
         self.keep(entry);
         text
@@ -188,20 +190,22 @@ impl Publisher {
             return String::new();
         }
         let began = Instant::now();
-        let draft = self.rewrite_latest(make());
+        let waiting = self.rewrite_latest(make());
         self.spent_on_repeats += began.elapsed();
-        let Some((draft, entry)) = draft.zip(self.entries.last_mut()) else { return String::new() };
-        let text = self.voice.repeated(entry, &draft.report, was_latest);
-        self.waiting = may_wait.then(|| Waiting { draft, files: entry.files.clone(), is_repeat: true });
+        let Some((waiting, entry)) = waiting.zip(self.entries.last_mut()) else { return String::new() };
+        let text = self.voice.repeated(entry, &waiting.draft.report, was_latest);
+        self.waiting = may_wait.then_some(waiting);
         text
     }
 
-    /// Replaces the latest OOM's report, and gives the draft back if that worked.
-    fn rewrite_latest(&mut self, mut draft: Draft) -> Option<Draft> {
+    /// Replaces the latest OOM's report, and gives it back if that worked.
+    fn rewrite_latest(&mut self, mut draft: Draft) -> Option<Waiting> {
         let index = self.latest_oom()?;
         let Entry { files, oom: Some(oom), .. } = &mut self.entries[index] else { return None };
         draft.report.request.as_mut()?.count = oom.count;
         oom.written = (oom.count, None);
-        self.folder.write(files, &draft.report, &render::log(&draft.report)).ok().map(|()| draft)
+        let log = Log::new(&draft.report);
+        self.folder.write(files, &draft.report, &log.text).ok()?;
+        Some(Waiting { draft, log, files: files.clone(), is_repeat: true })
     }
 }

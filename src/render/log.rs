@@ -8,7 +8,32 @@ use crate::units::Bytes;
 /// Native frames shown under a site's Python frames. The JSON has all of them.
 const NATIVE_FRAMES_UNDER_PYTHON: usize = 12;
 
+pub struct Log {
+    pub text: String,
+    dumps_at: usize,
+}
+
+impl Log {
+    pub fn new(report: &Report) -> Log {
+        let mut text = before_dumps(report);
+        let dumps_at = text.len();
+        dumps(&mut text, report);
+        Log { text, dumps_at }
+    }
+
+    /// For a report that has new findings and holders. The dumps, which take most of the time, show neither.
+    pub fn amend(&mut self, report: &Report) {
+        let text = before_dumps(report);
+        self.text.replace_range(..self.dumps_at, &text);
+        self.dumps_at = text.len();
+    }
+}
+
 pub fn log(report: &Report) -> String {
+    Log::new(report).text
+}
+
+fn before_dumps(report: &Report) -> String {
     let mut out = summary(report);
     let process = &report.process;
     put!(out, "Command: {}", process.command.join(" "));
@@ -30,21 +55,21 @@ pub fn log(report: &Report) -> String {
     }
     report.devices.iter().for_each(|device| ledger(&mut out, device));
     sites(&mut out, report);
+    out
+}
+
+fn dumps(out: &mut String, report: &Report) {
     for device in report.devices.iter().filter(|_| report.host.is_none()) {
         for pool in &device.pools {
             let what = if pool.is_unpooled() { "regions outside pools".into() } else { format!("{} pool", pool.name) };
-            heading(&mut out, &format!("BFC dump for the {what} on GPU {}", device.index));
-            bfc::dump(&mut out, report, Some(device.index), pool);
+            heading(out, &format!("BFC dump for the {what} on GPU {}", device.index));
+            bfc::dump(out, report, Some(device.index), pool);
         }
     }
     for pool in &report.off_device_pools {
-        heading(
-            &mut out,
-            &format!("BFC dump for the {} pool in {} memory", pool.name, words::memory(pool.memory, None)),
-        );
-        bfc::dump(&mut out, report, None, pool);
+        heading(out, &format!("BFC dump for the {} pool in {} memory", pool.name, words::memory(pool.memory, None)));
+        bfc::dump(out, report, None, pool);
     }
-    out
 }
 
 pub fn heading(out: &mut String, title: &str) {

@@ -24,7 +24,7 @@ pub use findings::verdict;
 pub use host::{by_signal, limit_name};
 pub use html::html;
 pub use job::{job, job_in_brief, shown_of_job};
-pub use log::log;
+pub use log::{Log, log};
 pub use markdown::markdown;
 pub use pprof::pprof;
 pub use pytorch::pytorch;

@@ -85,6 +85,20 @@ fn a_saved_report_draws_the_same() {
 }
 
 #[test]
+fn an_amended_log_equals_a_new_one() {
+    let mut report = a_crowded_device();
+    let mut amended = Log::new(&report);
+    let findings = std::mem::take(&mut report.findings);
+    for findings in [vec![], findings] {
+        let before = amended.text.clone();
+        report.findings = findings;
+        amended.amend(&report);
+        assert_ne!(amended.text, before);
+        assert_eq!(amended.text, log(&report));
+    }
+}
+
+#[test]
 fn the_fullest_summary_fits_a_screen_and_has_no_escape_codes() {
     let chunks = (0..50).map(|n| {
         let origin = Origin { stack: python(&[("/job/\x1b[2Ja\nb.py", "main", n)]), ..origin(0) };
