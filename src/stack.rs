@@ -72,6 +72,8 @@ pub struct Stack {
     pub role: Role,
     /// The index of the innermost Python frame that calls an `nn.Module`. Its first argument is that module.
     pub module_call: Option<usize>,
+    /// The index of `own_line`, which every reading of the history asks of every live stack.
+    pub own_index: Option<usize>,
     pub ends_in_own_code: bool,
     /// It calls a compiled function of the job's, and not one op of a library's.
     pub calls_own_function: bool,
@@ -129,8 +131,19 @@ impl Stack {
         let ends_in_own_code = python.first().is_none_or(is_own);
         let calls_own_function =
             python.first().is_some_and(is_own) || python.iter().take(3).any(|f| framework::runs_a_graph(&f.code));
-        let native_is_sample = is_sample;
-        Stack { python, op, native, native_is_sample, role, module_call, ends_in_own_code, calls_own_function }
+        let outside_libraries = python.iter().position(|frame| !is_python_library(&frame.code.file));
+        let own_index = outside_libraries.or_else(|| python.iter().position(is_typed));
+        Stack {
+            python,
+            op,
+            native,
+            native_is_sample: is_sample,
+            role,
+            module_call,
+            own_index,
+            ends_in_own_code,
+            calls_own_function,
+        }
     }
 
     /// The framework that asked CUDA for the memory itself, and not through a library such as cuFFT.
@@ -144,8 +157,7 @@ impl Stack {
 
     /// The innermost Python frame of the job's own code.
     pub fn own_line(&self) -> Option<&PythonFrame> {
-        let first = |is_wanted: fn(&str) -> bool| self.python.iter().find(|frame| is_wanted(&frame.code.file));
-        first(|file| !is_python_library(file)).or_else(|| first(|file| file == "<string>"))
+        self.python.get(self.own_index?)
     }
 
     /// Whether a library is being imported. A module of the job's own may do anything while it is.
@@ -223,6 +235,15 @@ pub(crate) mod tests {
         for name in ["libcudnn.so.9", "libcublas.so.12", "libcuda_solver.so"] {
             assert!(!is_cuda_itself(name), "{name}");
         }
+    }
+
+    #[test]
+    fn the_own_line_is_in_a_file_of_the_jobs_or_else_in_a_string() {
+        let (library, string) = (("/env/site-packages/torch/nn.py", "linear", 1), ("<string>", "<module>", 2));
+        let line = |frames: &[_]| python(frames).own_line().and_then(|frame| frame.line);
+        assert_eq!(line(&[library, string, ("/job/model.py", "forward", 3), ("/job/train.py", "main", 4)]), Some(3));
+        assert_eq!(line(&[library, string]), Some(2));
+        assert_eq!(line(&[library]), None);
     }
 
     #[test]
