@@ -195,7 +195,14 @@ def test_a_failed_malloc_is_reported_with_no_address_space_left(each_build, heap
     assert (failed["host"]["limit"]["source"], failed["host"]["limit"]["bytes"]) == ("address-space", 400 * MIB)
 
 
-def test_so_is_a_memory_error(run):
+def test_the_time_that_a_failed_malloc_waits_for_the_watcher_is_no_pause_in_the_leak(run, heap):
+    slow_disk = run.compile("host/slow_disk.c", name="slow_disk.so")
+    result = run(heap, "ulimit", LD_PRELOAD=f"{run.shim} {slow_disk}")
+    [failed] = [report for report in result.reports("host") if report["request"]]
+    assert verdict(failed) == ("host-leak", marked(HEAP, "ulimit"))
+
+
+def test_a_memory_error_is_reported_under_a_ulimit(run):
     result = run.unchanged(python("3.12"), STEADY, "runs_into_its_ulimit")
     [failed] = [report for report in result.reports("host") if report["request"]]
     assert verdict(failed) == ("host-leak", marked(STEADY, "ulimit"))

@@ -90,9 +90,17 @@ impl Stairs {
         }
     }
 
-    /// It is judged by the latter half of its time, so that a start-up's jump counts for nothing.
+    /// A step that came late can be alone in the latter half, and must not undo a climb that holds without it.
     fn climb(&self, now: f64, least_gain: u64) -> Option<Climb> {
-        let (steps, last) = (&self.0, *self.0.last()?);
+        let (last, earlier) = self.0.split_last()?;
+        let (first, rate) =
+            Self::ascent(&self.0, now, least_gain).or_else(|| Self::ascent(earlier, now, least_gain))?;
+        Some(climb(&self.0[first..], rate, now - last.seconds))
+    }
+
+    /// Its first step and its rate. It is judged by the latter half of its time, so that a start-up's jump counts for nothing.
+    fn ascent(steps: &[Step], now: f64, least_gain: u64) -> Option<(usize, f64)> {
+        let last = *steps.last()?;
         let middle = (steps[0].seconds + last.seconds) / 2.0;
         let mut first = steps.partition_point(|step| step.seconds < middle).min(steps.len() - 1);
         let (gain, seconds) = (last.level - steps[first].level, last.seconds - steps[first].seconds);
@@ -111,7 +119,7 @@ impl Stairs {
         }
         // A job that is short of memory stalls for seconds before it is killed.
         let stall = ((last.seconds - steps[first].seconds) * 2.0 / 3.0).min(5.0);
-        (now - last.seconds <= patience.max(stall)).then(|| climb(&steps[first..], rate, now - last.seconds))
+        (now - last.seconds <= patience.max(stall)).then_some((first, rate))
     }
 }
 
@@ -168,6 +176,15 @@ mod tests {
     fn a_jump_at_the_start_is_no_part_of_the_climb() {
         let climb = climbs(100, |t| 5000.0 + 10.0 * t).pop().flatten().unwrap();
         assert!(climb.bytes.abs_diff(1000 * MIB) < 50 * MIB, "{climb:?}");
+    }
+
+    #[test]
+    fn one_late_rise_does_not_undo_a_quick_climb() {
+        let mut series = Series::new(0.0, 0);
+        (1..=10).for_each(|tick| series.push(tick as f64 / 100.0, tick * 30 * MIB));
+        series.push(0.4, 315 * MIB);
+        let climb = series.climb(0.4).unwrap();
+        assert_eq!((climb.bytes, climb.quiet_seconds), (315 * MIB, 0.0));
     }
 
     #[test]

@@ -91,7 +91,7 @@ impl Sites {
         // A job can fill its memory between two readings. Its samples still show that it did so block by block.
         let (bytes_before, count_before) = std::mem::replace(&mut record.latest, (bytes, count));
         if let Some((from, to)) =
-            first.zip(latest).map(|(first, latest)| (first.seconds().max(self.last_reading), latest.seconds()))
+            first.zip(latest).map(|(first, latest)| (first.seconds().max(self.last_reading), latest.seconds().min(now)))
             && from < to
             && count >= count_before + u64::from(PARTS)
             && bytes > bytes_before + bytes_before / 4
@@ -102,7 +102,7 @@ impl Sites {
                     .series
                     .push(from + (to - from) * share, bytes_before + ((bytes - bytes_before) as f64 * share) as u64);
             }
-            record.series.push(to.min(now), bytes);
+            record.series.push(to, bytes);
             record.times_grown += PARTS;
         }
         record.series.push(now, bytes);

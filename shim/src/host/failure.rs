@@ -10,6 +10,7 @@ use whyoom_core::stack::Stack;
 use super::lookout::{Lookout, with_lookout};
 use super::{enter, is_owner, sampler};
 use crate::reserve;
+use crate::settings::now;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, lock};
 
@@ -38,7 +39,7 @@ fn report(reason: Reason, call: &'static str, bytes: u64) {
     if !is_owner() || !reserve::prepare() {
         return;
     }
-    let (sampler, _safe) = (sampler(), SafeIo::begin());
+    let (sampler, failed_at, _safe) = (sampler(), now(), SafeIo::begin());
     let stack = sampler.stacks.whole();
     {
         let (Recent(recent), key) = (&mut *lock(&sampler.failures), (bytes >= MIB).then(|| stack.clone()));
@@ -52,7 +53,7 @@ fn report(reason: Reason, call: &'static str, bytes: u64) {
     reserve::on_spare_stack(|| {
         with_lookout(sampler, LONGEST_WAIT, |lookout| {
             let lookout = lookout.get_or_insert_with(Lookout::new);
-            lookout.observe(sampler, false);
+            lookout.observe(sampler, Some(failed_at));
             reserve::with_room(|| lookout.report(sampler, reason, Some(&refusal), false));
         });
     });

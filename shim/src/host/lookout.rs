@@ -8,6 +8,7 @@ use whyoom_core::host::alarms::{Action, Alarms, Work};
 use whyoom_core::host::monitor::{Monitor, Reading};
 use whyoom_core::host::procfs::Status;
 use whyoom_core::host::state::{Freshness, Identity, State, Upkeep};
+use whyoom_core::ledger::Time;
 use whyoom_core::process;
 use whyoom_core::publish::Folder;
 use whyoom_core::report::{Host, Reason, Refusal, Report, Sketch, Sketcher};
@@ -40,7 +41,7 @@ pub fn tick(sampler: &Sampler) -> bool {
     let lookout = lookout.get_or_insert_with(Lookout::new);
     children::with_killed(|child| lookout.report_child(sampler, child));
     let before = lookout.monitor.host.job_bytes;
-    if lookout.observe(sampler, true).is_none() {
+    if lookout.observe(sampler, None).is_none() {
         return false;
     }
     let action = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work);
@@ -90,14 +91,17 @@ impl Lookout {
         }
     }
 
+    /// The reading for a failed request is dated at the failure: the time that it has waited since is no pause in its growth.
+    ///
     /// Only the watcher may ask the allocator, since that takes the C library's lock on streams.
-    pub fn observe(&mut self, sampler: &Sampler, is_watcher: bool) -> Option<()> {
+    pub fn observe(&mut self, sampler: &Sampler, failed_at: Option<Time>) -> Option<()> {
+        let is_watcher = failed_at.is_none();
         self.monitor.refresh_outline(watch::outline);
         let began = Instant::now();
         let probes = sampler.with_heap(|heap| heap.probes())?.into_iter();
         let probes = probes.take_while(|probe| probe.latest.is_none() || began.elapsed() < TIME_FOR_PROBES);
         let shares: Vec<_> = probes.map(|probe| (probe, probes::resident_share(probe.address, probe.bytes))).collect();
-        let (status, now) = (Status::own()?, now());
+        let (status, now) = (Status::own()?, failed_at.map_or_else(now, |time| time.max(self.monitor.now)));
         let (piles, width, is_loading, [live, taken, objects]) = sampler.with_heap(|heap| {
             shares.into_iter().for_each(|(probe, share)| heap.probed(probe, share, now));
             // A block may have been copied and freed meanwhile, and a dip would hide the trend of its line.
