@@ -100,6 +100,8 @@ pub struct Pile {
     pub source: Option<Source>,
     /// Resident.
     pub bytes: u64,
+    /// The most that one block has resident. It is no estimate, and 0 where it is not from the heap.
+    pub largest_block: u64,
     pub allocated_bytes: u64,
     pub count: u64,
     /// The times of its first and its latest sample.
@@ -295,11 +297,13 @@ impl Heap {
                 stack: sample.stack.clone(),
                 source: Some(sample.source),
                 bytes: 0,
+                largest_block: 0,
                 allocated_bytes: 0,
                 count: 0,
                 born: Some((sample.born, sample.born)),
             });
             pile.bytes += (sample.weight as f64 * share) as u64;
+            pile.largest_block = pile.largest_block.max((sample.bytes as f64 * share) as u64);
             pile.allocated_bytes += sample.weight;
             pile.count += (sample.weight + sample.bytes / 2) / sample.bytes.max(1);
             pile.born = pile.born.map(|(first, latest)| (first.min(sample.born), latest.max(sample.born)));

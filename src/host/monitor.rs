@@ -203,5 +203,5 @@ fn live(sites: &[SiteNow]) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
 }
 
 fn pinned_pile(&Share { ref stack, bytes, count }: &Share) -> Pile {
-    Pile { stack: stack.clone(), source: None, bytes, allocated_bytes: bytes, count, born: None }
+    Pile { stack: stack.clone(), source: None, bytes, largest_block: 0, allocated_bytes: bytes, count, born: None }
 }

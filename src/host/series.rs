@@ -9,6 +9,10 @@ const MOST_STEPS: usize = 64;
 /// The latest steps are never merged.
 const KEPT_STEPS: usize = 8;
 const SMALLEST_GAIN: u64 = 2 * MIB;
+/// Noise alone makes steps too, in the last three quarters of its time: on average 1.8 in the floor up to the last eighth, and
+/// 1.4 in the ceiling, whatever its distribution and however long it runs. It reaches these counts under once in 1,000.
+const FEWEST_RECORDS: usize = 11;
+const FEWEST_PEAKS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
 struct Step {
@@ -49,12 +53,20 @@ impl Series {
     }
 
     pub fn climb(&self, now: f64) -> Option<Climb> {
-        let is_new_high = self.floor.top() > self.fallen_from + self.fallen_from / 16;
-        let clear = self.floor.climb(now, if is_new_high { 0 } else { 2 * self.deepest_fall });
-        clear.or_else(|| (self.deepest_fall > 0).then(|| self.climb_under_noise(now))?)
+        self.clear_climb(now).or_else(|| self.has_fallen().then(|| self.climb_under_noise(now))?)
     }
 
-    /// For an amount that swings by more than it gains, such as an array that is copied each time that it grows.
+    pub fn has_fallen(&self) -> bool {
+        self.deepest_fall > 0
+    }
+
+    /// One that is above all earlier peaks, or gains much more than any fall has lost.
+    pub fn clear_climb(&self, now: f64) -> Option<Climb> {
+        let is_new_high = self.floor.top() > self.fallen_from + self.fallen_from / 16;
+        self.floor.climb(now, if is_new_high { 0 } else { 2 * self.deepest_fall })
+    }
+
+    /// For an amount that swings by more than it gains, such as a line that makes temporaries as well.
     fn climb_under_noise(&self, now: f64) -> Option<Climb> {
         let steps = &self.floor.0;
         let (start, span) = (steps[0].seconds, now - steps[0].seconds);
@@ -62,11 +74,16 @@ impl Series {
         let marks = [0.25, 0.5, 0.75, 0.875].map(floor_at);
         let levels = marks.map(|index| steps[index].level);
         let least = SMALLEST_GAIN.max(levels[3] / 32);
-        if span >= 1.0 && levels.windows(2).all(|two| two[1] >= two[0] + least) {
+        let peaks = self.ceiling.0.iter().filter(|step| step.seconds > start + span / 4.0).count();
+        let is_no_chance =
+            marks[3] - marks[0] + peaks >= FEWEST_RECORDS || levels[3] - levels[0] > self.deepest_fall / 8 * 9;
+        if span >= 1.0 && is_no_chance && levels.windows(2).all(|two| two[1] >= two[0] + least) {
             return Some(climb(&steps[marks[0]..=marks[3]], (levels[3] - levels[0]) as f64 / (0.625 * span), 0.0));
         }
         // A few readings seldom catch the troughs. The peaks show it too, if they stand on a floor.
-        self.ceiling.climb(now, 0).filter(|climb| climb.rises >= 8 && levels[2] >= self.ceiling.top() / 4)
+        self.ceiling
+            .climb(now, 0)
+            .filter(|climb| climb.rises >= 8 && peaks >= FEWEST_PEAKS && levels[2] >= self.ceiling.top() / 4)
     }
 }
 

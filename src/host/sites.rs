@@ -43,10 +43,21 @@ struct Key {
 
 struct Record {
     series: Series,
+    /// An array that grows by being copied makes the sum swing by as much as it holds. This rises evenly.
+    largest_block: Series,
     /// Bytes and blocks.
     latest: (u64, u64),
     most_allocated: u64,
     times_grown: u32,
+}
+
+impl Record {
+    fn climb(&self, now: f64, largest_block: u64) -> Option<Climb> {
+        let is_trend = |climb: &Climb| self.times_grown >= 3 || climb.seconds >= SHORTEST_FILL_SECONDS;
+        let [sum, block] = [self.series.climb(now), self.largest_block.clear_climb(now)].map(|it| it.filter(is_trend));
+        let is_one_array_and_its_copy = self.series.has_fallen() && 2 * self.most_allocated < 5 * largest_block;
+        if is_one_array_and_its_copy { block.or(sum) } else { sum.or(block) }
+    }
 }
 
 #[derive(Default)]
@@ -73,7 +84,10 @@ impl Sites {
         if self.records.len() > MOST_RECORDS {
             self.records.retain(|key, _| groups.contains_key(key));
         }
-        self.records.iter_mut().filter(|(key, _)| !groups.contains_key(key)).for_each(|(_, it)| it.series.push(now, 0));
+        for (_, emptied) in self.records.iter_mut().filter(|(key, _)| !groups.contains_key(key)) {
+            emptied.series.push(now, 0);
+            emptied.largest_block.push(now, 0);
+        }
         let mut sites: Vec<SiteNow> = groups.into_iter().map(|(key, piles)| self.site(now, key, piles)).collect();
         sites.sort_by_key(|site| Reverse(site.bytes));
         self.last_reading = now;
@@ -83,8 +97,9 @@ impl Sites {
     fn site(&mut self, now: f64, key: Key, mut piles: Vec<Pile>) -> SiteNow {
         let sum = |figure: fn(&Pile) -> u64| piles.iter().map(figure).sum::<u64>();
         let (bytes, allocated, count) = (sum(|pile| pile.bytes), sum(|pile| pile.allocated_bytes), sum(|p| p.count));
+        let empty = || Series::new(self.last_reading, 0);
         let new =
-            || Record { series: Series::new(self.last_reading, 0), latest: (0, 0), most_allocated: 0, times_grown: 0 };
+            || Record { series: empty(), largest_block: empty(), latest: (0, 0), most_allocated: 0, times_grown: 0 };
         let record = self.records.entry(key).or_insert_with(new);
         let born = || piles.iter().filter_map(|pile| pile.born);
         let (first, latest) = (born().map(|it| it.0).min(), born().map(|it| it.1).max());
@@ -106,10 +121,11 @@ impl Sites {
             record.times_grown += PARTS;
         }
         record.series.push(now, bytes);
+        let largest = piles.iter().map(|pile| pile.largest_block).max().unwrap_or(0);
+        record.largest_block.push(now, largest);
         record.times_grown += u32::from(allocated > record.most_allocated);
         record.most_allocated = record.most_allocated.max(allocated);
-        let is_trend = |climb: &Climb| record.times_grown >= 3 || climb.seconds >= SHORTEST_FILL_SECONDS;
-        let climb = record.series.climb(now).filter(is_trend);
+        let climb = record.climb(now, largest);
 
         piles.sort_by_key(|pile| Reverse(pile.bytes));
         let newcomer =
@@ -126,4 +142,82 @@ fn place(stack: &Arc<Stack>) -> (Arc<Stack>, u64, bool) {
     let native = if line.is_some() { &[] } else { &stack.native[..stack.native.len().min(NATIVE_FRAMES)] };
     let place = BuildHasherDefault::<DefaultHasher>::default().hash_one((line, native));
     (stack.clone(), place, stack.is_loading())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::MIB;
+    use crate::host::stride::Random;
+    use crate::stack::tests::python;
+
+    /// One line's climb at each of 200 readings. `blocks` gives the MiB that each of its blocks has resident.
+    fn climbs(seconds_apart: f64, mut blocks: impl FnMut(u64) -> Vec<u64>) -> Vec<Option<Climb>> {
+        let (mut sites, stack) = (Sites::default(), python(&[]));
+        let read = |reading: u64| {
+            let pile = |mib: u64| Pile {
+                stack: stack.clone(),
+                source: Some(Source::Malloc),
+                bytes: mib * MIB,
+                largest_block: mib * MIB,
+                allocated_bytes: mib * MIB,
+                count: 1,
+                born: None,
+            };
+            let found = sites.read(reading as f64 * seconds_apart, blocks(reading).into_iter().map(pile).collect());
+            found.first()?.climb
+        };
+        (1..=200).map(read).collect()
+    }
+
+    /// With as much of its copy as has been filled.
+    fn being_copied(mib: u64, random: &mut Random) -> Vec<u64> {
+        vec![mib, random.below(mib + 1)]
+    }
+
+    #[test]
+    fn an_array_that_is_copied_as_it_grows_climbs_at_every_reading() {
+        for (seed, seconds_apart) in (0..100).zip([0.02, 0.25].into_iter().cycle()) {
+            let mut random = Random(seed);
+            let climbs = climbs(seconds_apart, |reading| being_copied(2 * reading, &mut random));
+            assert_eq!(climbs[8..].iter().position(Option::is_none), None, "seed {seed}");
+            let rate = climbs[199].unwrap().bytes_per_second as f64 * seconds_apart / MIB as f64;
+            assert!((rate - 2.0).abs() < 0.2, "{rate} for 2, seed {seed}");
+        }
+    }
+
+    type Line = fn(u64, &mut Random) -> Vec<u64>;
+
+    /// Of the latter half of the readings, over 100 runs.
+    fn share_climbing(line: Line) -> f64 {
+        let climbing = |seed: u64| {
+            let mut random = Random(seed);
+            climbs(0.25, |reading| line(reading, &mut random))[100..].iter().flatten().count()
+        };
+        (0..100).map(climbing).sum::<usize>() as f64 / 10_000.0
+    }
+
+    #[test]
+    fn a_leak_under_swings_climbs() {
+        let lines: [Line; 3] = [
+            |reading, random| (0..3).flat_map(|_| being_copied(reading, random)).collect(),
+            |reading, random| vec![reading; 20 + random.below(21) as usize],
+            |reading, random| vec![10; (reading / 5 + random.below(10)) as usize],
+        ];
+        let shares = lines.map(share_climbing);
+        assert!(shares.iter().all(|&share| share > 0.99), "{shares:?}");
+    }
+
+    #[test]
+    fn swings_alone_hardly_ever_climb() {
+        let lines: [Line; 5] = [
+            |_, random| being_copied(300, random),
+            |reading, random| being_copied(10 * (reading % 40), random),
+            |_, random| vec![random.below(300)],
+            |_, random| vec![(0..4).map(|_| random.below(200)).sum()],
+            |_, random| vec![if random.below(10) == 0 { random.below(300) } else { 300 }],
+        ];
+        let shares = lines.map(share_climbing);
+        assert!(shares.iter().all(|&share| share < 0.005), "{shares:?}");
+    }
 }
