@@ -54,6 +54,14 @@ def test_small_objects_are_blamed_on_the_line_that_keeps_them(run, version):
     assert report["host"]["estimated_bytes"] == pytest.approx(report["host"]["resident_bytes"], rel=0.2)
 
 
+def test_objects_whose_frees_would_not_be_seen_are_not_sampled(run):
+    library = run.compile("host/raw_allocator.c", name="raw.so")
+    with started(run, python("3.12"), STEADY, "drops_its_objects", library) as job:
+        report = job.ready().kill()
+    assert report["findings"] == [] and "small objects are not sampled" in report["notes"][0]
+    assert report["host"]["estimated_bytes"] < 10 * MIB < 50 * MIB < report["host"]["unsampled_object_bytes"]
+
+
 @pytest.mark.parametrize(
     ("name", "interpreter", "mib", "advice"),
     [

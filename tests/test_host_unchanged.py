@@ -45,9 +45,15 @@ def test_python_does_not_warn_of_a_fork_with_threads_and_is_watched_after_it(run
     assert job.stderr == ""
 
 
-@pytest.mark.parametrize("options", [[], ["-Xdev"], ["-Xtracemalloc"]], ids=str)
+@pytest.mark.parametrize("options", ["3.9", "3.12", "3.13", "3.14", "3.12 -Xdev", "3.12 -Xtracemalloc"])
 def test_pythons_own_tools_work_beside_the_wrapped_allocator(run, options):
-    assert run.unchanged(python("3.12"), *options, STEADY, "traces").is_silent()
+    version, *options = options.split()
+    assert run.unchanged(python(version), *options, STEADY, "traces").is_silent()
+
+
+@pytest.mark.parametrize("version", ["3.9", "3.14"])
+def test_a_sampled_object_keeps_its_content_its_alignment_and_pythons_count(run, version):
+    assert run.unchanged(python(version), STEADY, "uses_small_blocks", PYTHONHASHSEED="0").is_silent()
 
 
 @pytest.mark.parametrize("place", ["sample", "watcher"])

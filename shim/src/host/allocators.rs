@@ -19,9 +19,13 @@ pub fn name() -> Option<String> {
     ALLOCATOR.get().map(|&name| name.into())
 }
 
+pub fn is_hidden() -> bool {
+    IS_HIDDEN.get().is_some()
+}
+
 pub fn note() -> Option<String> {
     let text = "Another `malloc` comes before whyoom's, in the program itself or in LD_PRELOAD, so the heap may not be sampled.";
-    IS_HIDDEN.get().map(|()| text.into())
+    is_hidden().then(|| text.into())
 }
 
 fn first_to_define(name: &CStr, is_meant: impl Fn(&Loaded) -> bool) -> Option<usize> {

@@ -2,6 +2,7 @@
 //!
 //! The line that takes an arena is whichever allocates most, and not the one that keeps most. So the allocator is wrapped,
 //! but only while the arenas grow or its objects are much of the process, since that slows every object down.
+//! Its `free` is left alone where it can be: a sample is moved out of its arena into `malloc`'s heap, whose frees are seen.
 
 use std::ffi::c_int;
 use std::mem::transmute;
@@ -13,7 +14,7 @@ use whyoom_core::host::MIB;
 use whyoom_core::report::Source;
 
 use super::thread::Thread;
-use super::{FILTER, Sampler, WIDTH, callers, enter, freeing, growth, record};
+use super::{FILTER, Sampler, WIDTH, allocators, callers, enter, freeing, growth, record};
 use crate::loader;
 use crate::settings::now;
 
@@ -22,6 +23,7 @@ const GROWTH_BEFORE_WRAPPING: u64 = 4 * MIB;
 const UNEXPLAINED_BEFORE_WRAPPING: u64 = 12 * MIB;
 const WORTH_KEEPING: u64 = 32 * MIB;
 const SECOND: u64 = 1_000_000_000;
+const LARGEST_IN_AN_ARENA: usize = 512;
 
 /// `PYMEM_DOMAIN_MEM` and `PYMEM_DOMAIN_OBJ`.
 const DOMAINS: [c_int; 2] = [1, 2];
@@ -46,9 +48,10 @@ static API: OnceLock<Option<Api>> = OnceLock::new();
 /// The four functions of each domain, as they were.
 static ORIGINALS: [[&AtomicUsize; 4]; 2] = [memory::ORIGINALS, objects::ORIGINALS];
 /// Anything larger goes on to `malloc`, and is counted there. mimalloc keeps every size to itself.
-static LARGEST: AtomicUsize = AtomicUsize::new(512);
+static LARGEST: AtomicUsize = AtomicUsize::new(LARGEST_IN_AN_ARENA);
 
 static IS_WRAPPED: AtomicBool = AtomicBool::new(false);
+static IS_FREE_WRAPPED: AtomicBool = AtomicBool::new(false);
 static IS_FOREIGN: AtomicBool = AtomicBool::new(false);
 static ARENAS: AtomicU64 = AtomicU64::new(0);
 static MOST_ARENAS: AtomicU64 = AtomicU64::new(0);
@@ -72,13 +75,14 @@ pub fn arenas() -> u64 {
 
 /// The bytes of arenas that are not covered by the samples, and of those that are, less the objects in them.
 pub fn unsampled_and_idle(objects: u64) -> (u64, u64) {
-    let unsampled = if IS_WRAPPED.load(Relaxed) { ARENAS_WHEN_WRAPPED.load(Relaxed) } else { u64::MAX };
+    let is_sampled = IS_WRAPPED.load(Relaxed) && !IS_FOREIGN.load(Relaxed);
+    let unsampled = if is_sampled { ARENAS_WHEN_WRAPPED.load(Relaxed) } else { u64::MAX };
     let unsampled = unsampled.min(arenas().saturating_sub(objects));
     (unsampled, arenas().saturating_sub(unsampled + objects + objects / 8))
 }
 
 pub fn note() -> Option<String> {
-    let text = "Python's allocator has been replaced (by tracemalloc, or -X dev), so small objects are not sampled.";
+    let text = "Python's allocator has been replaced (as by tracemalloc or -X dev), so small objects are not sampled.";
     IS_FOREIGN.load(Relaxed).then(|| text.into())
 }
 
@@ -154,19 +158,21 @@ fn installed(api: &Api) -> [Allocator; 2] {
 fn wrap() {
     let Some(api) = api() else { return };
     let originals = installed(api);
-    // tracemalloc would put back what it found, and the frees would then be missed.
+    // tracemalloc would put back what it found, and so take the hooks away.
     IS_FOREIGN.store(originals.iter().any(|allocator| allocator.context != 0), Relaxed);
     if IS_FOREIGN.load(Relaxed) || IS_WRAPPED.swap(true, AcqRel) {
         return;
     }
     ARENAS_WHEN_WRAPPED.store(arenas(), Relaxed);
+    IS_FREE_WRAPPED.store(LARGEST.load(Relaxed) == usize::MAX || allocators::is_hidden(), Relaxed);
     for (index, Allocator { malloc, calloc, realloc, free, .. }) in originals.into_iter().enumerate() {
         let functions = [malloc as usize, calloc as usize, realloc as usize, free as usize];
         ORIGINALS[index].iter().zip(functions).for_each(|(slot, function)| slot.store(function, Relaxed));
+        let hooks = if IS_FREE_WRAPPED.load(Relaxed) { HOOKS[index] } else { Allocator { free, ..HOOKS[index] } };
         // SAFETY: the hooks pass every call on to the originals. Frees are watched before any sample is taken.
         unsafe {
-            (api.set)(DOMAINS[index], &Allocator { malloc, calloc, ..HOOKS[index] });
-            (api.set)(DOMAINS[index], &HOOKS[index]);
+            (api.set)(DOMAINS[index], &Allocator { malloc, calloc, ..hooks });
+            (api.set)(DOMAINS[index], &hooks);
         }
     }
 }
@@ -236,36 +242,54 @@ domain!(objects, 1);
 
 /// The call is made last where it can be, so that the hook leaves no frame.
 #[inline(always)]
-fn counted(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    if Thread::own().objects.passes(bytes) { call() } else { sampled(bytes, call) }
+fn counted<const DOMAIN: usize>(bytes: usize, call: impl FnOnce() -> usize) -> usize {
+    if Thread::own().objects.passes(bytes) { call() } else { sampled::<DOMAIN>(bytes, call) }
 }
 
 /// The count is of the sizes asked for, large ones too, so that the hooks need neither round nor compare.
 #[cold]
 #[inline(never)]
-fn sampled(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    let (weight, address) = (Thread::own().objects.weigh(bytes as u64, WIDTH.load(Relaxed)), call());
+fn sampled<const DOMAIN: usize>(bytes: usize, call: impl FnOnce() -> usize) -> usize {
+    let (weight, mut address) = (Thread::own().objects.weigh(bytes as u64, WIDTH.load(Relaxed)), call());
     if weight > 0 && address != 0 && bytes <= LARGEST.load(Relaxed) {
         let rounded = (bytes as u64).next_multiple_of(16);
         let weight = u128::from(weight) * u128::from(rounded) / bytes as u128;
-        enter(0, || record(Source::Python, address, rounded, weight as u64));
+        enter(0, || {
+            if IS_FREE_WRAPPED.load(Relaxed) || move_to_the_heap(DOMAIN, &mut address, rounded as usize) {
+                record(Source::Python, address, rounded, weight as u64);
+            }
+        });
     }
     address
 }
 
+/// For a block that the job has not been given yet. CPython hands one that outgrows the arenas to `malloc`, and never takes
+/// it back when it shrinks. Returns whether both calls came to the shim's hooks, as its `free` then will.
+fn move_to_the_heap(domain: usize, address: &mut usize, bytes: usize) -> bool {
+    let resize = |address: &mut usize, bytes| {
+        let (resized, counted) = Thread::own().heap.apart(|| (original(domain).realloc)(0, *address, bytes));
+        if resized != 0 {
+            *address = resized;
+            IS_FOREIGN.fetch_or(counted < bytes as u64, Relaxed);
+        }
+        resized != 0 && !IS_FOREIGN.load(Relaxed)
+    };
+    !IS_FOREIGN.load(Relaxed) && resize(address, LARGEST_IN_AN_ARENA + 1) && resize(address, bytes)
+}
+
 extern "C" fn sampled_malloc<const DOMAIN: usize>(context: usize, bytes: usize) -> usize {
-    sampled(bytes, move || (original(DOMAIN).malloc)(context, bytes))
+    sampled::<DOMAIN>(bytes, move || (original(DOMAIN).malloc)(context, bytes))
 }
 
 extern "C" fn calloc<const DOMAIN: usize>(context: usize, count: usize, size: usize) -> usize {
-    counted(count.saturating_mul(size), move || (original(DOMAIN).calloc)(context, count, size))
+    counted::<DOMAIN>(count.saturating_mul(size), move || (original(DOMAIN).calloc)(context, count, size))
 }
 
 extern "C" fn realloc<const DOMAIN: usize>(context: usize, old: usize, bytes: usize) -> usize {
     if FILTER.may_hold(old) {
         return realloc_of_a_sample::<DOMAIN>(context, old, bytes);
     }
-    counted(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
+    counted::<DOMAIN>(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
 }
 
 /// Apart, so that the usual way saves no registers.
@@ -273,7 +297,7 @@ extern "C" fn realloc<const DOMAIN: usize>(context: usize, old: usize, bytes: us
 #[inline(never)]
 extern "C" fn realloc_of_a_sample<const DOMAIN: usize>(context: usize, old: usize, bytes: usize) -> usize {
     freeing(old);
-    counted(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
+    counted::<DOMAIN>(bytes, move || (original(DOMAIN).realloc)(context, old, bytes))
 }
 
 extern "C" fn before_free(address: usize) {

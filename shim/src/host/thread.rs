@@ -35,6 +35,14 @@ impl Count {
         left.checked_sub(bytes as u64).map(|less| *left = less).is_some()
     }
 
+    /// Samples nothing of what `work` allocates, and returns its bytes too.
+    pub fn apart<T>(&self, work: impl FnOnce() -> T) -> (T, u64) {
+        let (before, mut endless) = (self.0.get(), self.0.get());
+        endless.left = u64::MAX;
+        self.0.set(endless);
+        (work(), u64::MAX - self.0.replace(before).left)
+    }
+
     pub fn weigh(&self, bytes: u64, width: u64) -> u64 {
         let mut stride = self.0.get();
         let weight = stride.take(bytes, width, seed);

@@ -115,6 +115,40 @@ def forks():
     time.sleep(120)
 
 
+def uses_small_blocks():
+    """Of every size, from each function of Python's allocator, while its arenas grow."""
+    import ctypes
+
+    api, word = ctypes.pythonapi, ctypes.c_size_t
+    for name, count in {"Malloc": 1, "Calloc": 2, "Realloc": 2, "Free": 1}.items():
+        getattr(api, f"PyMem_{name}").argtypes, getattr(api, f"PyMem_{name}").restype = [word] * count, word
+    before, blocks = sys.getallocatedblocks(), {}
+    for size in [*range(1, 513)] * 200:
+        first = api.PyMem_Malloc(size // 2)
+        ctypes.memset(first, size % 256, size // 2)
+        blocks[api.PyMem_Realloc(first, size)] = bytes([size % 256]) * (size // 2)
+        blocks[api.PyMem_Calloc(size, 1)] = bytes(size)
+    while blocks:
+        address, content = blocks.popitem()
+        assert address % 16 == 0 and ctypes.string_at(address, len(content)) == content
+        api.PyMem_Free(address)
+    print(sys.getallocatedblocks() - before)
+
+
+def drops_its_objects(library):
+    """With an allocator of the library's underneath Python's."""
+    import ctypes
+
+    ctypes.PyDLL(library)
+    kept = [str(n) for n in range(1_000_000)]
+    for _ in range(20):
+        [str(n) for n in range(200_000)]
+    work(1.5)
+    print("ready", flush=True)
+    work(120)
+    del kept
+
+
 def traces():
     import tracemalloc
 
@@ -122,6 +156,7 @@ def traces():
     tracemalloc.start()
     traced = [str(n) for n in range(100_000)]
     print(tracemalloc.get_traced_memory()[0] // MIB, len(kept + traced))
+    print(len({str(tracemalloc.get_object_traceback(text)) for text in traced[10:]}))
     tracemalloc.stop()
     del kept, traced
     work(1.2)
