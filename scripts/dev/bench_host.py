@@ -21,7 +21,6 @@ from typing import Any
 from .cache import ROOT
 from .packages import heaptrack, memray
 
-ROUNDS = 5
 MIB = 1 << 20
 MOST_MEMORY, MOST_DISK = 32 * MIB, 16 * MIB
 
@@ -31,6 +30,7 @@ class Workload:
     title: str
     command: list[str]
     turns: int
+    rounds: int
     most: float
     is_python: bool
 
@@ -45,7 +45,7 @@ def figures(command: list[str], variables: dict[str, str], folder: str) -> dict[
 
 def compare(shim: Path, work: Workload, folder: str) -> bool:
     watched, command = {"LD_PRELOAD": str(shim)}, [*work.command, str(work.turns)]
-    rounds = [[figures(command, variables, folder) for variables in [{}, watched]] for _ in range(ROUNDS)]
+    rounds = [[figures(command, variables, folder) for variables in [{}, watched]] for _ in range(work.rounds)]
     if work.is_python and any(ours["is_wrapped"] != ("wrapped" in command) for _, ours in rounds):
         sys.exit("Python's allocator was not in the state that was to be measured")
     bare, ours = (min(run["seconds"] for run in runs) for runs in zip(*rounds))
@@ -92,9 +92,9 @@ def run(shim: Path) -> bool:
         subprocess.run(["gcc", "-O2", ROOT / "scripts/dev/malloc_workload.c", "-o", loop], check=True)
         print(f"{'host RAM':30}{'time':>8}{'instructions':>14}{'memray':>9}{'heaptrack':>11}")
         workloads = [
-            Workload("ordinary Python", [*python, "ordinary"], 1000, 1.01, True),
-            Workload("with its allocator wrapped", [*python, "wrapped"], 1000, 1.04, True),
-            Workload("nothing but malloc and free", [loop], 20_000_000, 1.15, False),
+            Workload("ordinary Python", [*python, "ordinary"], 1000, 5, 1.01, True),
+            Workload("with its allocator wrapped", [*python, "wrapped"], 1000, 5, 1.04, True),
+            Workload("nothing but malloc and free", [loop], 10_000_000, 25, 1.15, False),
         ]
         results = [compare(shim, work, folder) for work in workloads]
         return footprint(shim, folder) and all(results)
