@@ -152,7 +152,9 @@ def test_a_leak_is_written_down_early_and_spoken_of_while_there_is_still_time(ru
         [first, *_] = job.until(job.warnings)
         job.until(lambda: "Full report" in job.stderr)
         assert resident(job.process.pid) < 600 * MIB and job.stderr.count("\n") <= 40
-        job.until(lambda: job.warnings()[-1]["host"]["reason"] == "near-limit")
+        job.until(lambda: "near its limit" in job.stderr)
+    assert job.warnings()[-1]["host"]["reason"] == "near-limit"
+    assert job.stderr.count("Full report") == 1
     assert first["host"]["reason"] == "growth" and first["findings"][0]["rise"]["seconds_left"] > 0
     assert {verdict(report) for report in job.warnings()} == {("host-leak", marked(LEAKS, "buffers"))}
 

@@ -10,7 +10,7 @@ impl Publisher {
         let log = render::log(report);
         let text = match self.folder.write(&entry.files, report, &log) {
             _ if is_quiet => String::new(),
-            Ok(()) => self.voice.screen(&mut entry, report),
+            Ok(()) => self.voice.of_the_host(&mut entry, report),
             Err(error) => self.instead_of_files(&log, &error),
         };
         self.keep(entry);

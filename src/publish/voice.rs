@@ -30,14 +30,29 @@ pub struct Voice {
     /// Sites whose failures have been withdrawn before.
     retried: Vec<Arc<Stack>>,
     last_line: Option<Instant>,
-    /// The causes of exceptions that have had a screen, each with its line.
-    leaks_shown: Vec<(String, Option<Frame>)>,
+    /// Those of exceptions that have had a screen.
+    leaks_shown: Vec<Verdict>,
+    last_host_screen: Option<(Instant, Verdict)>,
+}
+
+/// The first finding's cause and line.
+type Verdict = (String, Option<Frame>);
+
+fn verdict(report: &Report) -> Option<Verdict> {
+    report.findings.first().map(|finding| (finding.cause.clone(), finding.location.clone()))
 }
 
 impl Voice {
     pub fn new(config: &Config) -> Voice {
         let (stderr, screens_left) = (config.stderr, config.max_reports);
-        Voice { stderr, screens_left, retried: Vec::new(), last_line: None, leaks_shown: Vec::new() }
+        Voice {
+            stderr,
+            screens_left,
+            retried: Vec::new(),
+            last_line: None,
+            leaks_shown: Vec::new(),
+            last_host_screen: None,
+        }
     }
 
     pub fn at_once(&mut self, entry: &mut Entry, report: &Report, previous: Option<&Oom>, may_wait: bool) -> String {
@@ -79,8 +94,7 @@ impl Voice {
     /// A leak is worth a screen whether or not the job catches the exception. So is anything at a prompt, which catches
     /// them all.
     pub fn after_walk(&mut self, entry: &mut Entry, draft: &Draft) -> String {
-        let leak = draft.report.findings.first().filter(|_| draft.names_a_leak);
-        let leak = leak.map(|finding| (finding.cause.clone(), finding.location.clone()));
+        let leak = verdict(&draft.report).filter(|_| draft.names_a_leak);
         let new_leak =
             leak.filter(|leak| self.leaks_shown.len() < self.screens_left && !self.leaks_shown.contains(leak));
         let has_headline = entry.said == Said::Headline;
@@ -96,10 +110,21 @@ impl Voice {
         }
     }
 
+    /// A job that races into its limit passes several levels within seconds, with one answer for them all.
+    pub fn of_the_host(&mut self, entry: &mut Entry, report: &Report) -> String {
+        let now = verdict(report);
+        let recent = self.last_host_screen.as_ref().filter(|(then, _)| then.elapsed() < QUIET_AFTER_A_LINE);
+        if self.stderr == Stderr::Summary && recent.is_some_and(|(_, shown)| Some(shown) == now.as_ref()) {
+            return self.line(&format!("{}{}", render::headline(report), in_brackets(report)), &entry.files);
+        }
+        self.last_host_screen = now.map(|verdict| (Instant::now(), verdict));
+        self.screen(entry, report)
+    }
+
     /// For the latest OOM, at the end. `raised` counts all that became exceptions.
     pub fn last_words(&mut self, entry: &mut Entry, report: &Report, raised: u64) -> String {
         let Some(Oom { is_raised: true, written: (_, outcome), .. }) = entry.oom else { return String::new() };
-        let verdict = render::verdict(report).map_or(String::new(), |verdict| format!(" ({verdict})"));
+        let verdict = in_brackets(report);
         match (outcome, entry.said) {
             (Some(Outcome::Caught), _) => {
                 let ooms = render::counted(raised, "OOM");
@@ -138,6 +163,10 @@ impl Voice {
         };
         format!("{}Full report: {}\n", draw(report), entry.files.log.display())
     }
+}
+
+fn in_brackets(report: &Report) -> String {
+    render::verdict(report).map_or(String::new(), |verdict| format!(" ({verdict})"))
 }
 
 fn is_interactive(entry: &Entry) -> bool {
