@@ -73,7 +73,7 @@ pub struct Sample {
     pub bytes: u64,
     /// The bytes that it stands for.
     weight: u64,
-    source: Source,
+    pub source: Source,
     stack: Arc<Stack>,
     born: Time,
     /// The share of it that was resident, and when.
@@ -213,7 +213,7 @@ impl Heap {
         }
     }
 
-    /// Their frees will no longer be seen.
+    /// Their frees may no longer be seen.
     pub fn forget_objects(&mut self) {
         let objects = self.blocks.iter().filter(|(_, sample)| sample.source == Source::Python);
         objects.map(|(&address, _)| address).collect::<Vec<_>>().into_iter().for_each(|at| _ = self.remove(at));

@@ -130,11 +130,15 @@ fn record(source: Source, address: usize, bytes: u64, weight: u64) {
 
 /// Before the block is given back, since another thread may then get its address.
 ///
-/// The loader frees memory while it updates thread-local storage, so this uses none but `Thread`.
+/// The loader frees memory while it updates thread-local storage, so this uses none but `Thread`, except for an object.
 #[cold]
 #[inline(never)]
 fn freeing(address: usize) -> Option<Sample> {
-    SAMPLER.get()?.with_heap(|heap| heap.remove(address))?
+    let (sample, objects) = SAMPLER.get()?.with_heap(|heap| Some((heap.remove(address)?, heap.objects)))??;
+    if sample.source == Source::Python {
+        objects::sample_freed(objects);
+    }
+    Some(sample)
 }
 
 impl Sampler {

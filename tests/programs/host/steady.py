@@ -135,6 +135,39 @@ def uses_small_blocks():
     print(sys.getallocatedblocks() - before)
 
 
+def is_wrapped():
+    import ctypes
+
+    allocator = (ctypes.c_size_t * 5)()
+    ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
+    ranges = [
+        line.split()[0].split("-") for line in Path("/proc/self/maps").read_text().splitlines() if "whyoom.so" in line
+    ]
+    return any(int(start, 16) <= allocator[1] < int(end, 16) for start, end in ranges)
+
+
+def loads_objects(then):
+    """It has more arenas while it loads, so what follows sets no new high."""
+    scratch = [bytes(200) for _ in range(1_000_000)]
+    data, more = [None] * 500_000, [None] * 500_000
+    was_wrapped = False
+    for index in range(len(data)):
+        data[index] = bytes(207)  # stays
+        was_wrapped = was_wrapped or (index % 1000 == 0 and is_wrapped())
+    del scratch
+    assert was_wrapped
+    while is_wrapped():
+        time.sleep(0.01)
+    for index in range(len(data)):
+        if then == "replaces":
+            data[index] = bytes(207)  # replaces
+        elif then == "adds":
+            more[index] = bytes(207)  # adds
+    time.sleep(1.5)
+    print("ready", flush=True)
+    time.sleep(120)
+
+
 def drops_its_objects(library):
     """With an allocator of the library's underneath Python's."""
     import ctypes
