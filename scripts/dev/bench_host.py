@@ -1,73 +1,108 @@
 """Measures what watching host RAM costs, beside the bare job, memray and heaptrack, in one run.
 
-A percent is below the noise of a shared machine's clock, so the targets on Python are held against counts of
-instructions. Each is the difference between a short run and a longer one, over all the process's threads.
+A shared machine's speed changes by far more than a percent from one second to the next. So the processes take turns
+of a few milliseconds on one core, and each turn is held against the bare job's.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import re
-import shutil
+import random
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from .cache import ROOT
 from .packages import heaptrack, memray
 
+PROCESSES, TURNS, PEERS_TURNS = 10, 200, 30
+# A younger process is read more often.
+SECONDS_TO_SETTLE = 10
 MIB = 1 << 20
 MOST_MEMORY, MOST_DISK = 32 * MIB, 16 * MIB
+
+# With any second thread, glibc's malloc takes locks.
+IDLE_THREAD = """
+#include <pthread.h>
+#include <unistd.h>
+static void *idle(void *nothing) { return pause(), nothing; }
+__attribute__((constructor)) static void start(void) { pthread_create(&(pthread_t){0}, 0, idle, 0); }
+"""
 
 
 @dataclass
 class Workload:
     title: str
     command: list[str]
-    turns: int
-    rounds: int
     most: float
     is_python: bool
 
-
-def figures(command: list[str], variables: dict[str, str], folder: str) -> dict[str, Any]:
-    environment = os.environ | {"PYTHONHASHSEED": "0"} | variables
-    done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, check=True)
-    found = json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
-    counted = re.search(r"I\s+refs:\s+([\d,]+)", done.stderr)
-    return dict(found, instructions=counted and int(counted[1].replace(",", "")))
+    def under(self, preload: str | Path) -> list[str]:
+        return ["env", f"LD_PRELOAD={preload}", *self.command]
 
 
-def compare(shim: Path, work: Workload, folder: str) -> bool:
-    watched, command = {"LD_PRELOAD": str(shim)}, [*work.command, str(work.turns)]
-    rounds = [[figures(command, variables, folder) for variables in [{}, watched]] for _ in range(work.rounds)]
-    if work.is_python and any(ours["is_wrapped"] != ("wrapped" in command) for _, ours in rounds):
+@contextlib.contextmanager
+def serving(command: list[str], folder: str) -> Iterator[Callable[[], dict[str, Any]]]:
+    command = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), "env", "PYTHONHASHSEED=0", *command]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe, text=True, bufsize=1) as job:
+
+        def turn() -> dict[str, Any]:
+            assert job.stdin and job.stdout
+            job.stdin.write("\n")
+            return dict(json.loads(next(line for line in job.stdout if line.startswith("{"))))
+
+        yield turn
+        job.communicate()
+
+
+def ratios(commands: list[list[str]], turns: int, folder: str) -> list[float]:
+    """Of each later command's time to the first's."""
+    rounds = []
+    with contextlib.ExitStack() as stack:
+        jobs = [stack.enter_context(serving(command, folder)) for command in commands]
+        for _ in range(turns):
+            rounds.append({job: job()["seconds"] for job in random.sample(jobs, len(jobs))})
+    return [median(times[job] / times[jobs[0]] for times in rounds) for job in jobs[1:]]
+
+
+def watchers_share(shim: Path, work: Workload, folder: str) -> float:
+    """Of one core. The median of the turns leaves it out."""
+    marks = []
+    with serving(work.under(shim), folder) as turn:
+        for _ in range(2):
+            end = time.monotonic() + SECONDS_TO_SETTLE
+            while time.monotonic() < end:
+                figures = turn()
+            marks.append(figures["other_threads"])
+    if work.is_python and figures["is_wrapped"] != ("wrapped" in work.command):
         sys.exit("Python's allocator was not in the state that was to be measured")
-    bare, ours = (min(run["seconds"] for run in runs) for runs in zip(*rounds))
+    return float(marks[1] - marks[0]) / SECONDS_TO_SETTLE
+
+
+def compare(shim: Path, idle_thread: str, work: Workload, folder: str) -> bool:
+    modes = [work.command, work.under(shim), work.under(idle_thread)]
+    ours, thread = map(median, zip(*(ratios(modes, TURNS, folder) for _ in range(PROCESSES))))
+    watcher = watchers_share(shim, work, folder)
 
     def beside(start: list[str] | None) -> str:
-        return f"x{figures([*start, *command[work.is_python :]], {}, folder)['seconds'] / bare:.2f}" if start else "-"
+        modes = [work.command, [*(start or []), *work.command[work.is_python :]]]
+        return f"x{ratios(modes, PEERS_TURNS, folder)[0]:.2f}" if start else "-"
 
-    def instructions(variables: dict[str, str]) -> int:
-        start = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=/dev/null", *work.command]
-        # The watcher goes by the clock, so under valgrind it may do a task far more often than it would.
-        commands = [[*start, str(work.turns // part)] for part in [20, 5] for _ in range(2 if variables else 1)]
-        with ThreadPoolExecutor(2) as threads:
-            counts = list(threads.map(lambda command: figures(command, variables, folder)["instructions"], commands))
-        return int(min(counts[len(counts) // 2 :]) - min(counts[: len(counts) // 2]))
-
-    counted = instructions(watched) / instructions({}) if work.is_python and shutil.which("valgrind") else None
     by_memray = [str(memray()), "-m", "memray", "run", "--quiet", "--force", "--output", "memray.bin"]
-    by_memray += ["--trace-python-allocators"] * ("wrapped" in command)
-    by_heaptrack = [str(heaptrack()), "--output", "heaptrack", *command[: work.is_python]] if heaptrack() else None
+    by_memray += ["--trace-python-allocators"] * ("wrapped" in work.command)
+    by_heaptrack = [str(heaptrack()), "--output", "heaptrack", *work.command[: work.is_python]] if heaptrack() else None
     peers = f"{beside(by_memray if work.is_python else None):>9}{beside(by_heaptrack):>11}"
-    print(f"{work.title:30}{f'x{ours / bare:.3f}':>8}{f'x{counted:.4f}' if counted else '-':>14}{peers}")
-    return bool((counted or ours / bare) <= work.most)
+    print(f"{work.title:30}{f'x{ours + watcher:.3f}':>8}{watcher:13.2%}{f'x{thread:.3f}':>16}{peers}")
+    return bool(ours + watcher <= work.most)
 
 
 def footprint(shim: Path, folder: str) -> bool:
@@ -88,13 +123,16 @@ def footprint(shim: Path, folder: str) -> bool:
 
 def run(shim: Path) -> bool:
     with tempfile.TemporaryDirectory() as folder:
-        loop, python = f"{folder}/loop", [str(memray()), str(ROOT / "scripts/dev/host_workloads.py")]
+        loop, idle_thread = f"{folder}/loop", f"{folder}/thread.so"
+        python = [str(memray()), str(ROOT / "scripts/dev/host_workloads.py")]
         subprocess.run(["gcc", "-O2", ROOT / "scripts/dev/malloc_workload.c", "-o", loop], check=True)
-        print(f"{'host RAM':30}{'time':>8}{'instructions':>14}{'memray':>9}{'heaptrack':>11}")
+        library = ["gcc", "-shared", "-fPIC", "-pthread", "-xc", "-", "-o", idle_thread]
+        subprocess.run(library, input=IDLE_THREAD, text=True, check=True)
+        print(f"{'host RAM':30}{'whyoom':>8}{'its watcher':>13}{'an idle thread':>16}{'memray':>9}{'heaptrack':>11}")
         workloads = [
-            Workload("ordinary Python", [*python, "ordinary"], 1000, 5, 1.01, True),
-            Workload("with its allocator wrapped", [*python, "wrapped"], 1000, 5, 1.04, True),
-            Workload("nothing but malloc and free", [loop], 10_000_000, 25, 1.15, False),
+            Workload("ordinary Python", [*python, "ordinary"], 1.01, True),
+            Workload("with its allocator wrapped", [*python, "wrapped"], 1.04, True),
+            Workload("nothing but malloc and free", [loop], 1.15, False),
         ]
-        results = [compare(shim, work, folder) for work in workloads]
+        results = [compare(shim, idle_thread, work, folder) for work in workloads]
         return footprint(shim, folder) and all(results)

@@ -1,6 +1,6 @@
-"""The jobs that bench_host times. Each prints the seconds that its loop would take at the pace of its quickest slice.
+"""The jobs that bench_host times. For each line that is read they take a turn, and print its figures.
 
-usage: host_workloads.py ordinary|wrapped TURNS
+usage: host_workloads.py ordinary|wrapped
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import re
 import sys
 import time
 
-SLICE = 10
+REPEATS = 5
 
 
 def is_wrapped() -> bool:
@@ -23,7 +23,7 @@ def is_wrapped() -> bool:
     return any(int(start, 16) <= allocator[1] < int(end, 16) for start, end in ranges)
 
 
-def turn(number: int) -> int:
+def work(number: int) -> int:
     """Parses, sorts, formats and searches, as the Python between a trainer's steps does."""
     records = [
         {"id": number + index, "name": f"item {index * 7919 % 1000}", "score": index / 7} for index in range(300)
@@ -36,19 +36,19 @@ def turn(number: int) -> int:
     return len(counts) + len(text.encode() * 20)
 
 
-def timed(numbers: range) -> float:
-    began = time.perf_counter()
-    for number in numbers:
-        turn(number)
-    return time.perf_counter() - began
-
-
 def main() -> None:
-    # With this much the process is watched in full. The objects are what makes the allocator be wrapped.
-    kept = [b"x" * (64 << 20), [str(number) for number in range(1_000_000 if sys.argv[1] == "wrapped" else 0)]]
-    turns = int(sys.argv[2])
-    least = min(timed(range(first, first + SLICE)) for first in range(0, turns, SLICE))
-    print(json.dumps({"seconds": least * turns / SLICE, "is_wrapped": is_wrapped(), "kept": len(kept)}))
+    # With this much the process is watched in full.
+    kept = b"x" * (64 << 20)
+    # Many objects, some of which are replaced, keep the allocator wrapped.
+    objects = [str(number) for number in range(1_000_000 if sys.argv[1] == "wrapped" else 0)]
+    for turn, _ in enumerate(sys.stdin):
+        for index in range(turn % 200, len(objects), 200):
+            objects[index] = str(index)
+        began = time.perf_counter()
+        for number in range(REPEATS):
+            work(number)
+        figures = {"seconds": time.perf_counter() - began, "other_threads": time.process_time() - time.thread_time()}
+        print(json.dumps(figures | {"is_wrapped": is_wrapped(), "kept": len(kept)}), flush=True)
 
 
 if __name__ == "__main__":
