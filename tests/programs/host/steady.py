@@ -122,17 +122,22 @@ def uses_small_blocks():
     api, word = ctypes.pythonapi, ctypes.c_size_t
     for name, count in {"Malloc": 1, "Calloc": 2, "Realloc": 2, "Free": 1}.items():
         getattr(api, f"PyMem_{name}").argtypes, getattr(api, f"PyMem_{name}").restype = [word] * count, word
-    before, blocks = sys.getallocatedblocks(), {}
-    for size in [*range(1, 513)] * 200:
-        first = api.PyMem_Malloc(size // 2)
-        ctypes.memset(first, size % 256, size // 2)
-        blocks[api.PyMem_Realloc(first, size)] = bytes([size % 256]) * (size // 2)
-        blocks[api.PyMem_Calloc(size, 1)] = bytes(size)
-    while blocks:
-        address, content = blocks.popitem()
-        assert address % 16 == 0 and ctypes.string_at(address, len(content)) == content
-        api.PyMem_Free(address)
-    print(sys.getallocatedblocks() - before)
+
+    def blocks_left_by(rounds):
+        before, blocks = sys.getallocatedblocks(), {}
+        for size in [*range(1, 513)] * rounds:
+            first = api.PyMem_Malloc(size // 2)
+            ctypes.memset(first, size % 256, size // 2)
+            blocks[api.PyMem_Realloc(first, size)] = bytes([size % 256]) * (size // 2)
+            blocks[api.PyMem_Calloc(size, 1)] = bytes(size)
+        while blocks:
+            address, content = blocks.popitem()
+            assert address % 16 == 0 and ctypes.string_at(address, len(content)) == content
+            api.PyMem_Free(address)
+        return sys.getallocatedblocks() - before
+
+    blocks_left_by(1)  # Fills the interpreter's caches.
+    print(blocks_left_by(200))
 
 
 def is_wrapped():

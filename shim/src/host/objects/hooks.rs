@@ -124,7 +124,7 @@ pub fn take_out() -> bool {
 #[inline(always)]
 fn original(domain: usize) -> Allocator {
     let [malloc, calloc, realloc, free] = ORIGINALS[domain].map(|slot| slot.load(Relaxed));
-    // SAFETY: `wrap` has stored each of these functions before any hook can be reached.
+    // SAFETY: `put_in` has stored each of these functions before any hook can be reached.
     unsafe { transmute::<[usize; 5], Allocator>([0, malloc, calloc, realloc, free]) }
 }
 
