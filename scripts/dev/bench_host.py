@@ -20,6 +20,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from .bench_jobs import on_one_core
 from .cache import ROOT
 from .packages import heaptrack, memray
 
@@ -51,7 +52,7 @@ class Workload:
 
 @contextlib.contextmanager
 def serving(command: list[str], folder: str) -> Iterator[Callable[[], dict[str, Any]]]:
-    command = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), "env", "PYTHONHASHSEED=0", *command]
+    command = on_one_core(["env", "PYTHONHASHSEED=0", *command])
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=folder, stdin=pipe, stdout=pipe, stderr=pipe, text=True, bufsize=1) as job:
 

@@ -44,11 +44,15 @@ def measure(shim: Path | None, command: Sequence[str | Path], **settings: str) -
     return figures
 
 
+def on_one_core(command: Sequence[str | Path]) -> list[str]:
+    """A thread that is woken on another core takes a time that varies more than what is measured."""
+    return ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *map(str, command)]
+
+
 @contextlib.contextmanager
 def serving(command: Sequence[str | Path], mode: Mode) -> Iterator[Callable[[str], float]]:
     (shim, settings), pipe = mode, subprocess.PIPE
-    # On one core, since a thread that is woken on another takes a time that varies more than what is measured.
-    command = ["taskset", "--cpu-list", str(max(os.sched_getaffinity(0))), *command]
+    command = on_one_core(command)
     with tempfile.TemporaryDirectory() as folder:
         with subprocess.Popen(command, env=environment(shim, folder, settings), stdin=pipe, stdout=pipe) as job:
 

@@ -140,19 +140,11 @@ def uses_small_blocks():
     print(blocks_left_by(200))
 
 
-def is_wrapped():
-    import ctypes
-
-    allocator = (ctypes.c_size_t * 5)()
-    ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
-    ranges = [
-        line.split()[0].split("-") for line in Path("/proc/self/maps").read_text().splitlines() if "whyoom.so" in line
-    ]
-    return any(int(start, 16) <= allocator[1] < int(end, 16) for start, end in ranges)
-
-
 def loads_objects(then):
     """It has more arenas while it loads, so what follows sets no new high."""
+    sys.path.append(str(Path(__file__).parents[3] / "scripts"))
+    from dev.host_workloads import is_wrapped
+
     scratch = [bytes(200) for _ in range(1_000_000)]
     data, more = [None] * 500_000, [None] * 500_000
     was_wrapped = False
