@@ -17,11 +17,11 @@ use crate::stack::{Module, NativeFrame};
 #[derive(Default)]
 pub struct Symbols {
     known: FxHashMap<NativeFrame, Vec<Frame>>,
-    largest_debug_file: Option<u64>,
+    /// A larger file gives names, and no lines.
+    pub largest_debug_file: Option<u64>,
 }
 
 impl Symbols {
-    /// A larger file gives names, and no lines.
     pub fn within(largest_debug_file: u64) -> Symbols {
         Symbols { largest_debug_file: Some(largest_debug_file), ..Symbols::default() }
     }

@@ -15,7 +15,7 @@ use crate::pools::allocators::Place;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{Watch, fail_if_told, lock, thread_id};
-use crate::{arch, faults, reserve};
+use crate::{arch, faults, memory};
 
 /// About 0.1 ms. An alarm that an event in the backlog raises is answered by the first event after that.
 const TICKS_IN_BACKLOG: u64 = 1 << 18;
@@ -189,20 +189,20 @@ impl Watch {
         }
     }
 
-    /// For work on a snapshot.
-    pub fn secure_memory(&self) -> Option<reserve::Spare> {
-        let live = self.books.ledger().live_count();
-        reserve::secure((64 << 20) + 2048 * live)
+    /// An upper bound on what a snapshot and its trends take.
+    pub fn bytes_for_a_snapshot(&self) -> usize {
+        let ledger = self.books.ledger();
+        (1 << 20) + 1024 * ledger.live_count() + 768 * ledger.track_count()
     }
 
     /// Resolves no symbols and loads nothing unless there is growth to report, so a healthy job stays as it is.
     #[cold]
     fn look(&self, device: Device, due: Due) {
-        let growth = {
-            let (_safe, Some(_spare)) = (SafeIo::begin(), self.secure_memory()) else { return };
+        let growth = memory::secure(self.bytes_for_a_snapshot(), 0).and_then(|_spare| {
+            let _safe = SafeIo::begin();
             let snapshot = self.books.ledger().snapshot().devices.remove(&device).unwrap_or_default();
             warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
-        };
+        });
         self.books.ledger().looked(device, growth.map(|growth| growth.to_bytes - growth.from_bytes));
         if let Some(growth) = growth {
             self.report(&Occasion::Growth(device, growth));

@@ -30,6 +30,12 @@ pub fn with_a_lock_held() {
 }
 
 #[inline(always)]
-pub fn is_malloc_to_fail() -> bool {
-    has_run_out(&ALLOCATIONS)
+pub fn count_an_allocation() {
+    has_run_out(&ALLOCATIONS);
+}
+
+/// Whether the kernel is to give the shim no more pages.
+#[inline(always)]
+pub fn is_memory_gone() -> bool {
+    cfg!(debug_assertions) && ALLOCATIONS.load(Relaxed) == 1
 }

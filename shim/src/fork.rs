@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use crate::unnoticed::Errno;
-use crate::{host, reporting, signal, stderr, watch};
+use crate::{host, memory, reporting, signal, stderr, watch};
 
 /// A thread in the loader may be waiting for the one that forks, which then must not wait for ever.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
@@ -109,6 +109,7 @@ extern "C" fn in_parent() {
 }
 
 extern "C" fn in_child() {
+    memory::in_child();
     IS_FORKING.set(false);
     THREADS_FORKING.store(0, SeqCst);
     THREADS_IN_LOADER.store(own_holds(), SeqCst);

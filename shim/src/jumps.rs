@@ -7,6 +7,7 @@ use crate::{cuda, pools, watch};
 extern "C" fn before_jump(next: &'static Next, _: &Entry) -> usize {
     cuda::calls::leave_all();
     pools::scope::leave_all();
+    crate::loader::leave_listing();
     watch::leave_by_a_jump();
     next.address()
 }

@@ -22,10 +22,11 @@ mod holder;
 mod host;
 mod jumps;
 mod loader;
+mod memory;
 mod pools;
 mod questions;
 mod reporting;
-mod reserve;
+
 mod settings;
 mod signal;
 mod stacks;
@@ -36,13 +37,13 @@ mod watch;
 /// Runs in every process that inherits the preload, shells too, so it starts no thread and keeps no file open.
 /// Other libraries' constructors may reach the hooks before this has run.
 extern "C" fn on_load() {
+    loader::on_load();
     if is_a_second_copy() {
         return watch::stop("");
     }
     watch::protect(|| {
         watch::set_panic_hook();
         stderr::on_load();
-        // The settings are read first, which starts the allocator: its handlers of a fork must be the innermost.
         signal::install();
         fork::register();
         host::on_load();

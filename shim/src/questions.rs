@@ -6,11 +6,10 @@ use std::time::Duration;
 use whyoom_core::notebook;
 use whyoom_core::report::{Report, Trigger};
 
-use crate::reporting::STACK_BYTES;
 use crate::settings::now;
 use crate::stacks::python::Interpreter;
 use crate::watch::{self, Watch};
-use crate::{cells, holder};
+use crate::{cells, holder, memory};
 
 /// A chunk's time is an estimate from its thread's last reading of the clock, which lasts for less than this.
 const UNTIL_CLOCKS_ARE_READ: Duration = Duration::from_millis(2);
@@ -53,13 +52,13 @@ fn mark() -> String {
 /// A question is no use of CUDA, so it does not start the watching.
 fn with_report(wants_holders: bool, draw: impl Fn(Report) -> String) -> Option<String> {
     let answer = |watch: &Watch, note: Option<&str>| {
-        let (mut draft, _spare) = (watch.draft_now()?, watch.secure_memory()?);
+        let (mut draft, spare) = (watch.draft_now()?, watch.secure_memory()?);
         if wants_holders && watch.pytorch_is_known.get() == Some(&true) {
-            holder::search(watch, &mut draft, false);
+            holder::search(watch, &mut draft, false, &spare);
         }
         draft.report.trigger = Trigger::Running;
         draft.report.notes.extend(note.map(String::from));
-        Some(stacker::grow(STACK_BYTES, || draw(draft.report)))
+        memory::on_own_stack(|| draw(draft.report))
     };
     let unused = || answer(&Box::default(), Some("No use of CUDA has been seen in this process."));
     watch::observe_if_started(|watch| answer(watch, None)).or_else(|| watch::protect(unused))?

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use whyoom_core::config::Fault;
@@ -18,18 +18,25 @@ use whyoom_core::symbols::Symbols;
 
 use crate::fork::PerProcess;
 use crate::loader::keeping_dlerror;
+use crate::memory::{self, Spare};
 use crate::pools::{notes, pytorch};
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{SafeIo, on_exit, say, try_lock_for};
 use crate::watch::{self, Watch};
 
-/// The job's thread may have as little as 16 KiB, and demangling a C++ name recurses deeply.
-pub const STACK_BYTES: usize = 8 << 20;
+/// For the text of each live chunk's stack, up to the most that a report has.
+const BYTES_FOR_A_STACK: usize = 32 << 10;
+const BYTES_FOR_ALL_STACKS: usize = 96 << 20;
+/// For debug information and the walk of Python's objects, which do with less where there is less.
+const AMPLE_BYTES: usize = 256 << 20;
 
 /// The thread that is reporting may need a lock that this one holds, such as the loader's.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 static REPORTER: PerProcess<Mutex<Reporter>> = PerProcess::new();
+
+/// A report may be read back and written again when its chunks have long been freed.
+static LARGEST_NEED: AtomicUsize = AtomicUsize::new(0);
 
 struct Reporter {
     publisher: Publisher,
@@ -128,13 +135,9 @@ impl Watch {
         report::build(occasion, snapshot, seen, symbols)
     }
 
-    pub fn with_publisher<T>(&self, work: impl FnOnce(&mut Publisher) -> T) -> Option<T> {
-        self.with_reporter(|reporter| work(&mut reporter.publisher))
-    }
-
     /// `work` returns the text for stderr.
     pub fn say(&self, work: impl FnOnce(&mut Publisher) -> String) {
-        self.with_publisher(|publisher| say(&work(publisher)));
+        self.with_reporter(|reporter| say(&work(&mut reporter.publisher)));
     }
 
     pub fn function_names(&self, stack: &Stack) -> Vec<String> {
@@ -145,13 +148,28 @@ impl Watch {
         self.with_reporter(names).unwrap_or_default()
     }
 
+    /// For making a report. `None` if the process has too little left, which is said once.
+    pub fn secure_memory(&self) -> Option<Spare> {
+        static IS_SAID: AtomicBool = AtomicBool::new(false);
+        let for_stacks = BYTES_FOR_ALL_STACKS.min(BYTES_FOR_A_STACK * self.books.ledger().live_count());
+        let need = (1 << 20) + self.bytes_for_a_snapshot() + for_stacks;
+        let spare = memory::secure(LARGEST_NEED.fetch_max(need, Relaxed).max(need), AMPLE_BYTES);
+        if spare.is_none() && !IS_SAID.swap(true, Relaxed) {
+            say("whyoom: a report is skipped, since the process has too little memory left to make it\n");
+        }
+        spare
+    }
+
     fn with_reporter<T>(&self, work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
-        let _spare = self.secure_memory()?;
-        with_reporter(|reporter| stacker::grow(STACK_BYTES, || work(reporter)))
+        let spare = self.secure_memory()?;
+        with_reporter(|reporter| {
+            reporter.symbols.largest_debug_file = spare.shortage().map(|extra| extra as u64 / 8);
+            memory::on_own_stack(|| work(reporter))
+        })?
     }
 }
 
-/// For a caller that has stack enough.
+/// For work that takes next to no memory or stack, or whose caller has seen to both.
 pub fn with_publisher<T>(work: impl FnOnce(&mut Publisher) -> T) -> Option<T> {
     with_reporter(|reporter| work(&mut reporter.publisher))
 }

@@ -20,7 +20,7 @@ use crate::pools::verdicts::Verdicts;
 use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::{Errno, SafeIo, say};
-use crate::{faults, host, reporting, reserve, signal};
+use crate::{faults, host, memory, reporting, signal};
 
 /// The locks are std's, which are bare futexes. parking_lot queues its waiters in a table for the whole process, which a
 /// forked child could inherit locked.
@@ -82,7 +82,7 @@ fn start() -> &'static Watch {
     let (watch, is_first) = WATCH.start(Watch::default());
     if is_first {
         set_panic_hook();
-        reserve::prepare();
+        memory::prepare();
         reporting::register_exit();
         sign_the_roll();
         signal::start();

@@ -25,11 +25,10 @@ pub mod warning;
 pub mod wrong_device;
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::holder::{Heap, Python};
+use crate::holder::{Budget, Heap, Python};
 use crate::ledger::DeviceSnapshot;
 use crate::report::{Failure, Finding, Report, StackId};
 use case::Case;
@@ -79,9 +78,9 @@ impl Draft {
     }
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
-    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, time: Duration) {
+    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, budget: Budget) {
         let piled = trend::addresses(&trend::find(&self.evidence.device));
-        let heap = Heap::survey(python, &self.evidence.device, &piled, time);
+        let heap = Heap::survey(python, &self.evidence.device, &piled, budget);
         if !heap.is_complete {
             let note = "Not all of Python's objects could be searched, so a holder or dead memory may be missing.";
             let cure = if heap.is_late { " WHYOOM_HOLDER can give the search more time." } else { "" };

@@ -82,6 +82,14 @@ pub enum Hold {
     Garbage,
 }
 
+/// What a search may take.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub time: Duration,
+    /// `None` where memory is not short.
+    pub bytes: Option<usize>,
+}
+
 pub struct Heap<'a> {
     python: &'a dyn Python,
     tree: Tree,
@@ -94,9 +102,9 @@ pub struct Heap<'a> {
 
 impl<'a> Heap<'a> {
     /// `piled` are the chunks that belong to a trend. A quarter of the time is left for writing the path.
-    pub fn survey(python: &'a dyn Python, device: &DeviceSnapshot, piled: &FxHashSet<u64>, time: Duration) -> Heap<'a> {
-        let began = Instant::now();
-        let tree = Tree::grow(python, began + time / 2);
+    pub fn survey(python: &'a dyn Python, device: &DeviceSnapshot, piled: &FxHashSet<u64>, budget: Budget) -> Heap<'a> {
+        let (began, time) = (Instant::now(), budget.time);
+        let tree = Tree::grow(python, began + time / 2, budget.bytes);
         let is_tree_late = !tree.is_complete && began.elapsed() > time / 2;
         let (claims, is_in_time) = claims::settle(&tree, device, piled, began + time * 3 / 4);
         Heap { python, is_complete: tree.is_complete && is_in_time, is_late: is_tree_late || !is_in_time, tree, claims }

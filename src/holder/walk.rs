@@ -8,8 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Deadline, Hold, Kind, Object, Python, Variable};
 
-/// Bounds the walk's own memory, at about 150 MiB.
-const MOST_OBJECTS: usize = 2_000_000;
+/// Bounds the walk's own memory, at about 100 MiB.
+const MOST_OBJECTS: usize = 1_750_000;
+/// Of addresses, with the tables' spare room and their copies while they grow.
+const BYTES_FOR_AN_OBJECT: usize = 200;
 /// The items of a larger container wait until everything else is done, so that a data set cannot use up the time.
 const LARGE: usize = 4096;
 
@@ -38,11 +40,12 @@ struct Walk<'a> {
     tracebacks: Vec<(Object, Option<usize>)>,
     postponed: Vec<Range<usize>>,
     deadline: Deadline,
+    most_objects: usize,
     is_cut_short: bool,
 }
 
 impl Tree {
-    pub fn grow(python: &dyn Python, deadline: Instant) -> Tree {
+    pub fn grow(python: &dyn Python, deadline: Instant, bytes: Option<usize>) -> Tree {
         let (scopes, namespaces) = python.scopes();
         let mut walk = Walk {
             python,
@@ -51,6 +54,7 @@ impl Tree {
             tracebacks: Vec::new(),
             postponed: Vec::new(),
             deadline: Deadline::new(deadline),
+            most_objects: bytes.map_or(MOST_OBJECTS, |bytes| MOST_OBJECTS.min(bytes / BYTES_FOR_AN_OBJECT)),
             is_cut_short: false,
         };
         for scope in scopes {
@@ -101,7 +105,7 @@ impl Walk<'_> {
                 let (python, first) = (self.python, self.tree.places.len());
                 let Place { object, hold, .. } = self.tree.places[place];
                 // No one container may take all the room that is left.
-                let most = first + MOST_OBJECTS.saturating_sub(first) / 2;
+                let most = first + self.most_objects.saturating_sub(first) / 2;
                 python.referents(object, &mut |referent| {
                     self.is_cut_short |= self.tree.places.len() >= most;
                     referent.and_then(|referent| self.reach(referent, Some(place), hold));
@@ -141,7 +145,7 @@ impl Walk<'_> {
                 rest.push(object);
                 outside.insert(object, i64::from(references));
             }
-            self.is_cut_short |= self.seen.len() + rest.len() > MOST_OBJECTS;
+            self.is_cut_short |= self.seen.len() + rest.len() > self.most_objects;
             !self.is_cut_short && self.deadline.allows()
         });
         for &object in &rest {

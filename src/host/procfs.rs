@@ -11,6 +11,17 @@ pub fn read(path: impl AsRef<Path>) -> Option<String> {
     Some(String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into()))
 }
 
+/// The names in a folder. `fs::read_dir` would call `malloc`, for which glibc gives the watcher thread an arena of 64 MiB.
+pub fn names(folder: impl AsRef<Path>) -> Vec<String> {
+    let (mut names, mut buffer) = (Vec::new(), Vec::with_capacity(32 << 10));
+    let Ok(folder) = File::open(folder) else { return names };
+    let mut entries = rustix::fs::RawDir::new(folder, buffer.spare_capacity_mut());
+    while let Some(Ok(entry)) = entries.next() {
+        names.extend(entry.file_name().to_str().ok().filter(|name| !matches!(*name, "." | "..")).map(String::from));
+    }
+    names
+}
+
 /// From a line such as `RssAnon:  12 kB` or `oom_kill 3`. Sizes come back in bytes.
 pub fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| value(line, name))
@@ -90,6 +101,15 @@ impl Stat {
         })
     }
 
+    /// The same text, with a lower count of threads.
+    pub fn with_fewer_threads(text: &str, fewer: u64) -> Option<String> {
+        let threads = Stat::parse(text)?.threads.saturating_sub(fewer).to_string();
+        let (name, rest) = text.rsplit_once(") ")?;
+        let mut fields: Vec<&str> = rest.split(' ').collect();
+        *fields.get_mut(20 - 3)? = &threads;
+        Some(format!("{name}) {}", fields.join(" ")))
+    }
+
     pub fn own() -> Option<Stat> {
         Stat::parse(&read("/proc/self/stat")?)
     }
@@ -148,7 +168,8 @@ mod tests {
             threads: 4,
             started: 9001,
         };
-        assert_eq!(Stat::parse(text), Some(stat));
+        assert_eq!(Stat::parse(text), Some(stat.clone()));
+        assert_eq!(Stat::parse(&Stat::with_fewer_threads(text, 3).unwrap()), Some(Stat { threads: 1, ..stat }));
     }
 
     #[test]

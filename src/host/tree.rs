@@ -1,12 +1,11 @@
 //! The job's processes: the topmost ancestor that has the preload, and everything below it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pace::Pace;
-use super::procfs::{Sharing, Stat, Status, read};
+use super::procfs::{Sharing, Stat, Status, names, read};
 use crate::report::Member;
 
 const PAGE: u64 = 4096;
@@ -123,8 +122,7 @@ impl Tree {
 
     /// One that has lost its parent stays a member.
     pub fn find_members(&mut self) -> FxHashMap<u32, Stat> {
-        let entries = fs::read_dir(&self.proc).into_iter().flatten().flatten();
-        let listed: FxHashSet<u32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        let listed: FxHashSet<u32> = names(&self.proc).iter().filter_map(|name| name.parse().ok()).collect();
         self.strangers.retain(|pid| listed.contains(pid));
         let stat = |&pid: &u32| Some((pid, Stat::parse(&read(self.proc.join(format!("{pid}/stat")))?)?));
         let mut stats: FxHashMap<u32, Stat> = listed.difference(&self.strangers).filter_map(stat).collect();

@@ -82,6 +82,10 @@ impl Ledger {
         self.regions.len() + chunks.sum::<u64>() as usize
     }
 
+    pub fn track_count(&self) -> usize {
+        self.devices.iter().map(|(_, books)| books.tracks.count()).sum()
+    }
+
     /// Answers `Alarm::Piles` with the bytes of growth that were reported, if any.
     pub fn looked(&mut self, device: Device, reported: Option<u64>) {
         self.books(device).looked(reported);

@@ -176,6 +176,10 @@ impl Tracks {
         (0..).map(TrackId).zip(&self.tracks).filter(|(_, track)| track.visits > 0)
     }
 
+    pub fn count(&self) -> usize {
+        self.ids.len()
+    }
+
     pub fn live(&self) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
         self.iter().map(|(_, track)| (&track.stack, track.live_bytes))
     }

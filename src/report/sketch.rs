@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
-use super::source::Sources;
+use super::source::{Sources, line_in};
 use super::stacks::{StackTable, locate};
 use super::{Accounts, Device, Frame, Host, MemoryKind, Process, Report, Request, Site, StackShare, Trigger};
 use super::{Timeline, accounts, load, pools};
@@ -98,7 +98,9 @@ impl Sketcher {
         for location in report.stacks.iter().filter_map(|stack| stack.location) {
             let frame = &mut report.frames[location];
             let Some(place) = frame.file.clone().zip(frame.line).filter(|_| frame.source.is_none()) else { continue };
-            let read = |(file, line): &(String, u32)| Sources::new(&self.start_folder, self.started).line(file, *line);
+            let read = |(file, line): &(String, u32)| {
+                line_in(&Sources::new(&self.start_folder, self.started).read(file)?, *line)
+            };
             frame.source = self.lines.entry(place).or_insert_with_key(read).clone();
         }
     }
@@ -152,9 +154,9 @@ impl Sketch {
     }
 
     /// To read debug information takes memory, which must not be what brings the job to its limit.
-    pub fn finish_in_the_job(self) -> Report {
+    pub fn finish_in_the_job(self, secured: Option<usize>) -> Report {
         let room = self.report.host.as_ref().and_then(|host| Some(host.limit.as_ref()?.room())).unwrap_or(u64::MAX);
-        self.finish((room / 8).clamp(1 << 20, 32 << 20))
+        self.finish((room / 8).clamp(1 << 20, 32 << 20).min(secured.map_or(u64::MAX, |bytes| bytes as u64 / 8)))
     }
 
     /// It reads the modules' and the sources' files, where they are still the ones that ran.
@@ -163,15 +165,7 @@ impl Sketch {
         let report = &mut self.report;
         let (folder, started) =
             (PathBuf::from(&self.start_folder), UNIX_EPOCH + Duration::from_millis(self.started_unix_ms));
-        let mut frames: Vec<&mut Frame> = report.frames.iter_mut().filter(|frame| frame.source.is_none()).collect();
-        frames.sort_by(|a, b| a.file.cmp(&b.file));
-        // One file at a time, since memory is short.
-        for frames in frames.chunk_by_mut(|a, b| a.file == b.file) {
-            let mut sources = Sources::new(&folder, started);
-            for frame in frames {
-                frame.source = frame.file.as_deref().zip(frame.line).and_then(|(file, line)| sources.line(file, line));
-            }
-        }
+        Sources::new(&folder, started).fill_in(&mut report.frames);
         report.stacks.iter_mut().for_each(|stack| stack.location = locate(stack, &report.frames));
         let location = |stack: usize| report.stacks[stack].location.map(|frame| report.frames[frame].clone());
         report.request.iter_mut().for_each(|request| request.location = location(request.stack));

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-use rustc_hash::FxHashMap;
+use super::Frame;
 
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_LINE: usize = 300;
@@ -15,32 +15,47 @@ pub fn shown(line: &str) -> Option<String> {
     (!text.is_empty()).then(|| text.chars().take(LONGEST_LINE).collect())
 }
 
+/// Lines count from 1.
+pub fn line_in(file: &[u8], line: u32) -> Option<String> {
+    let line = file.split(|&byte| byte == b'\n').nth((line as usize).checked_sub(1)?)?;
+    shown(String::from_utf8_lossy(&line[..line.len().min(64 * LONGEST_LINE)]).trim_start_matches('\u{feff}'))
+}
+
 pub struct Sources<'a> {
     start_folder: &'a Path,
     started: SystemTime,
-    files: FxHashMap<String, Vec<String>>,
 }
 
 impl<'a> Sources<'a> {
     pub fn new(start_folder: &'a Path, started: SystemTime) -> Self {
-        Sources { start_folder, started, files: FxHashMap::default() }
+        Sources { start_folder, started }
     }
 
-    pub fn line(&mut self, file: &str, line: u32) -> Option<String> {
-        if !self.files.contains_key(file) {
-            self.files.insert(file.into(), self.read(file).unwrap_or_default());
+    /// It holds one file at a time, and passes through each once.
+    pub fn fill_in(&self, frames: &mut [Frame]) {
+        let mut frames: Vec<&mut Frame> =
+            frames.iter_mut().filter(|it| it.source.is_none() && it.line.is_some()).collect();
+        frames.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        for frames in frames.chunk_by_mut(|a, b| a.file == b.file) {
+            let Some(file) = frames[0].file.as_deref().and_then(|file| self.read(file)) else { continue };
+            let mut lines = (1..).zip(file.split(|&byte| byte == b'\n')).peekable();
+            for frame in frames {
+                while lines.next_if(|&(number, _)| Some(number) < frame.line).is_some() {}
+                frame.source = lines
+                    .peek()
+                    .filter(|&&(number, _)| Some(number) == frame.line)
+                    .and_then(|(_, text)| line_in(text, 1));
+            }
         }
-        shown(self.files[file].get((line as usize).checked_sub(1)?)?)
     }
 
     /// A file that was edited while the job ran no longer has the lines that ran. A pipe would block.
-    fn read(&self, file: &str) -> Option<Vec<String>> {
+    pub fn read(&self, file: &str) -> Option<Vec<u8>> {
         let path = self.start_folder.join(file);
         let about = fs::metadata(&path).ok()?;
         if !about.is_file() || about.len() > LARGEST_FILE || about.modified().ok()? > self.started {
             return None;
         }
-        let bytes = fs::read(path).ok()?;
-        Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines().map(String::from).collect())
+        fs::read(path).ok()
     }
 }

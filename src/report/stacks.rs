@@ -30,12 +30,10 @@ impl StackTable {
         Origin { stack: self.id(&origin.stack), thread: origin.thread, seconds: origin.time.seconds() }
     }
 
-    pub fn resolve(&self, symbols: &mut Symbols, mut sources: Sources) -> (Vec<Stack>, Vec<Frame>) {
+    pub fn resolve(&self, symbols: &mut Symbols, sources: Sources) -> (Vec<Stack>, Vec<Frame>) {
         symbols.prepare(self.stacks.iter().flat_map(|stack| &stack.native));
         let (mut stacks, mut frames) = self.number(|_| (usize::MAX, usize::MAX), |frame| symbols.frames(frame));
-        for frame in frames.iter_mut().filter(|frame| frame.source.is_none()) {
-            frame.source = frame.file.as_deref().zip(frame.line).and_then(|(file, line)| sources.line(file, line));
-        }
+        sources.fill_in(&mut frames);
         stacks.iter_mut().for_each(|stack| stack.location = locate(stack, &frames));
         (stacks, frames)
     }

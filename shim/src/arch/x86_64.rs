@@ -50,14 +50,36 @@ macro_rules! export {
     };
 }
 
-/// Exports `$name`, which jumps to `$run` with the return address as one more argument, in `$register`.
+/// Exports `$name`, which jumps to `$run` with the return address as one more argument, in `$register`. Once `$bypass` holds
+/// a function, it jumps there instead.
 macro_rules! with_caller {
-    ($name:ident, $register:literal, $run:path) => {
+    ($name:ident, $register:literal, $run:path, $bypass:path) => {
         // SAFETY: the register is free for scratch use. Taking over the name is the aim.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name() {
-            core::arch::naked_asm!(concat!("mov ", $register, ", [rsp]"), "jmp {run}", run = sym $run)
+            core::arch::naked_asm!(
+                "mov r11, [rip + {bypass}]",
+                "test r11, r11",
+                "jnz 2f",
+                concat!("mov ", $register, ", [rsp]"),
+                "jmp {run}",
+                "2: jmp r11",
+                run = sym $run,
+                bypass = sym $bypass,
+            )
+        }
+    };
+}
+
+/// Defines a function for a `counting!` hook to call. It takes the hook's frame off the stack and jumps through `$next`, which
+/// then sees the job's own call.
+macro_rules! leaving_no_frame {
+    ($name:ident, $next:path) => {
+        // SAFETY: the hook's frame is its return address and the one word that it pushed.
+        #[unsafe(naked)]
+        unsafe extern "C" fn $name() {
+            core::arch::naked_asm!("add rsp, 16", "jmp [rip + {next}]", next = sym $next)
         }
     };
 }

@@ -125,12 +125,12 @@ impl Attempt {
     }
 
     pub fn succeeded(&self, watch: &Watch) {
-        pytorch::forget_failure(watch);
+        pytorch::forget_failure();
         if self.is_in_scope {
             scope::note_answer(self.memory, false);
-            watch.verdicts.went_on(watch, &self.origin);
+            watch.verdicts.went_on(&self.origin);
         }
-        watch.retries.settle(watch, self);
+        watch.retries.settle(self);
     }
 
     pub fn failed(mut self, watch: &Watch) {

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use whyoom_core::report::Failure;
 
 use super::calls::Attempt;
-use crate::watch::{Watch, lock, thread_id};
+use crate::reporting;
+use crate::unnoticed::say;
+use crate::watch::{lock, thread_id};
 
 const MOST_AWAITED: usize = 64;
 
@@ -39,7 +41,7 @@ impl Retries {
     }
 
     /// Only the thread that failed can retry.
-    pub(super) fn settle(&self, watch: &Watch, success: &Attempt) {
+    pub(super) fn settle(&self, success: &Attempt) {
         if !self.are_awaited() {
             return;
         }
@@ -58,7 +60,8 @@ impl Retries {
         let settled: Vec<Awaited> = retried.into_iter().filter(is_settled).collect();
         drop(awaited);
         if !settled.is_empty() {
-            watch.say(|publisher| publisher.withdraw(|failure| settled.iter().any(|old| old.failure.is_same(failure))));
+            let is_retried = |failure: &Failure| settled.iter().any(|old| old.failure.is_same(failure));
+            reporting::with_publisher(|publisher| say(&publisher.withdraw(is_retried)));
         }
     }
 }

@@ -16,16 +16,18 @@ use std::time::Instant;
 
 use whyoom_core::config::Fault;
 use whyoom_core::diagnose::Draft;
+use whyoom_core::holder::Budget;
 use whyoom_core::publish::Ending;
 use whyoom_core::report::{Occasion, Report};
 
 use crate::arch::Entry;
 use crate::cpython::{Api, Held};
-use crate::loader;
+use crate::memory::Spare;
 use crate::pools::pytorch;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, thread_id};
+use crate::{loader, reporting};
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
@@ -120,7 +122,7 @@ fn on_raising(_: &Entry) {
         watch.plan_search.report_if_last(watch);
         if watch.holders.is_oom_waiting.swap(false, Relaxed) {
             pytorch::note_raised();
-            watch.with_publisher(|publisher| publisher.raised_on(thread_id()));
+            reporting::with_publisher(|publisher| publisher.raised_on(thread_id()));
             walk(watch, |report| report.request.is_some(), false);
             watch.holders.watch_exit(watch);
         }
@@ -130,21 +132,22 @@ fn on_raising(_: &Entry) {
 /// It runs on the thread's own stack, whose bounds Python checks.
 #[cold]
 fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
-    let Some(mut waiting) = watch.with_publisher(|publisher| publisher.take_waiting(is_wanted)).flatten() else {
+    let Some(mut waiting) = reporting::with_publisher(|publisher| publisher.take_waiting(is_wanted)).flatten() else {
         return;
     };
-    let (began, _safe, Some(_spare)) = (Instant::now(), SafeIo::begin(), watch.secure_memory()) else { return };
-    search(watch, &mut waiting.draft, is_unwound);
+    let (began, _safe, Some(spare)) = (Instant::now(), SafeIo::begin(), watch.secure_memory()) else { return };
+    search(watch, &mut waiting.draft, is_unwound, &spare);
+    drop(spare);
     watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.map(|_| began.elapsed())));
 }
 
-pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool) {
+pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare) {
     if let Some(time) = SETTINGS.config.holder {
         let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
         match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
-                draft.add_holders(&python, is_unwound, time);
+                draft.add_holders(&python, is_unwound, Budget { time, bytes: spare.shortage() });
             }
             None => draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
         }

@@ -9,7 +9,7 @@ use whyoom_core::stack::Stack;
 
 use super::lookout::{Lookout, with_lookout};
 use super::{enter, is_owner, sampler};
-use crate::reserve;
+use crate::memory;
 use crate::settings::now;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, lock};
@@ -17,6 +17,7 @@ use crate::watch::{self, lock};
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 const QUIET_AFTER_A_REPORT: Duration = Duration::from_secs(60);
 const MOST_IN_THAT_TIME: usize = 4;
+const ADDRESSES_FOR_FILES: usize = 1 << 20;
 
 /// A job that is out of memory fails again and again as it unwinds, so small requests count as one whatever their stacks.
 #[derive(Default)]
@@ -36,7 +37,7 @@ pub fn of_shared_memory(call: &'static str, bytes: u64) {
 }
 
 fn report(reason: Reason, call: &'static str, bytes: u64) {
-    if !is_owner() || !reserve::prepare() {
+    if !is_owner() || !memory::prepare() {
         return;
     }
     let (sampler, failed_at, _safe) = (sampler(), now(), SafeIo::begin());
@@ -50,11 +51,11 @@ fn report(reason: Reason, call: &'static str, bytes: u64) {
         recent.push((Instant::now(), key));
     }
     let refusal = Refusal { call, bytes, origin: watch::origin(stack) };
-    reserve::on_spare_stack(|| {
+    memory::on_own_stack(|| {
         with_lookout(sampler, LONGEST_WAIT, |lookout| {
             let lookout = lookout.get_or_insert_with(Lookout::new);
             lookout.observe(sampler, Some(failed_at));
-            reserve::with_room(|| lookout.report(sampler, reason, Some(&refusal), false));
+            memory::with_addresses(ADDRESSES_FOR_FILES, || lookout.report(sampler, reason, Some(&refusal), false));
         });
     });
 }

@@ -17,7 +17,7 @@ use super::{Sampler, allocators, children, growth, objects, probes, state_file};
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{say, try_lock_for};
 use crate::watch::{self, lock};
-use crate::{reporting, reserve};
+use crate::{memory, reporting};
 
 /// For blocks that have been probed before.
 const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
@@ -69,10 +69,10 @@ pub fn with_lookout(sampler: &Sampler, longest_wait: Duration, work: impl FnOnce
     }
 }
 
-/// Under `ulimit -v` a spare would be taken from the job, and the files that are read are kept small instead.
+/// A sketch is small enough for the reserve. Debug information is read only as far as memory can be secured for it.
 fn finish(sketch: Sketch) -> Report {
-    let _spare = probes::address_space_limit().is_none().then(|| reserve::secure(256 << 20));
-    sketch.finish_in_the_job()
+    let spare = memory::secure(0, 256 << 20);
+    sketch.finish_in_the_job(spare.as_ref().map_or(Some(0), memory::Spare::shortage))
 }
 
 impl Lookout {

@@ -1,6 +1,7 @@
 //! The `malloc` family, and C++'s operators where an allocator has its own. The C++ library's call `malloc`.
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use whyoom_core::report::Source;
 
@@ -24,6 +25,16 @@ filtering!(
     FILTER,
     before_free
 );
+
+static SANITIZERS_MALLOC: Next = Next::new(c"malloc");
+leaving_no_frame!(to_the_sanitizer, SANITIZERS_MALLOC);
+
+/// A sanitizer judges each block by who called for it, so its heap is not sampled and the hooks leave no frame.
+pub fn give_way_to_a_sanitizer() {
+    SANITIZERS_MALLOC.address();
+    MALLOC.set(to_the_sanitizer as *const () as usize);
+    BYPASSES.iter().for_each(|(bypass, next)| bypass.store(next.address(), Relaxed));
+}
 
 extern "C" fn first_malloc(bytes: usize) -> usize {
     // SAFETY: it is `malloc`.
@@ -72,11 +83,14 @@ macro_rules! family {
             Row { next: &MALLOC, hook: malloc },
         ];
 
+        static BYPASSES: &[(&AtomicUsize, &Next)] = &[$((&$name::BYPASS, &$name::NEXT)),*];
+
         $(mod $name {
             use super::*;
 
             pub static NEXT: Next = Next::new(crate::hook::c_name(concat!(stringify!($name), "\0")));
-            with_caller!($name, $register, run);
+            pub static BYPASS: AtomicUsize = AtomicUsize::new(0);
+            with_caller!($name, $register, run, BYPASS);
 
             extern "C" fn run($($parameter: usize,)* $caller: usize) -> $result {
                 // SAFETY: every parameter of the real function is a pointer or a size, and this is the job's own call.

@@ -4,6 +4,7 @@
 //! reads `/proc`, keeps the state on disk and writes the reports. The first use of CUDA skips to the last.
 
 mod allocators;
+mod alone;
 mod callers;
 mod children;
 mod endings;
@@ -13,10 +14,11 @@ mod lookout;
 mod malloc;
 mod maps;
 mod objects;
-mod pause;
+
 mod probes;
 mod state_file;
 mod thread;
+mod thread_count;
 mod watcher;
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -32,7 +34,7 @@ use crate::fork::PerProcess;
 use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::Errno;
-use crate::{reserve, watch};
+use crate::{loader, memory, watch};
 use lookout::Lookout;
 pub use thread::OBJECT_COUNT;
 use thread::Thread;
@@ -59,6 +61,9 @@ pub struct Sampler {
 }
 
 pub fn on_load() {
+    if loader::has_sanitizer() {
+        malloc::give_way_to_a_sanitizer();
+    }
     if SETTINGS.config.host {
         OWNER.store(std::process::id(), Relaxed);
         callers::find();
@@ -74,7 +79,7 @@ fn is_owner() -> bool {
 
 fn sampler() -> &'static Sampler {
     SAMPLER.get().unwrap_or_else(|| {
-        reserve::prepare();
+        memory::prepare();
         let sampler = SAMPLER.start(Sampler {
             heap: Mutex::new(Heap::new(&FILTER, thread::seed())),
             stacks: Stacks::with_room_for(ROOM_FOR_FRAMES),
@@ -97,8 +102,9 @@ pub fn on_first_use_of_cuda() {
 
 /// Runs the shim's own code from a hook, unless the hook was reached from a place where that is not safe.
 fn enter(caller: usize, work: impl FnOnce()) {
-    if IS_ON.load(Acquire) && !callers::is_unsafe(caller) && !reserve::is_low() && !Thread::own().is_locked_out() {
-        watch::protect(work);
+    let is_safe = !callers::is_unsafe(caller) && !Thread::own().is_locked_out() && !loader::is_listing();
+    if IS_ON.load(Acquire) && is_safe {
+        watch::protect(|| (SAMPLER.get().is_none() || (is_owner() && memory::prepare())).then(work));
     }
 }
 
@@ -142,7 +148,7 @@ fn freeing(address: usize) -> Option<Sample> {
 }
 
 impl Sampler {
-    /// `None` on a thread that has the lock already: the shim's own blocks, which it frees there, are never samples.
+    /// `None` on a thread that has the lock already, or is forking.
     fn with_heap<T>(&self, work: impl FnOnce(&mut Heap) -> T) -> Option<T> {
         let _errno = Errno::keep();
         if watch::is_stopped() {
@@ -161,15 +167,11 @@ pub fn forget_code(address: usize) {
 
 /// Until the handler after the fork, other libraries' handlers may run in a child that has not abandoned the locks.
 pub fn before_fork() {
-    if let Some(sampler) = SAMPLER.get() {
-        watch::protect(|| pause::before_fork(sampler));
-    }
     Thread::own().lock_out(true);
 }
 
 pub fn in_parent() {
     Thread::own().lock_out(false);
-    pause::in_parent();
 }
 
 pub fn in_child() {
@@ -181,7 +183,7 @@ pub fn in_child() {
         WIDTH.store(NARROWEST, Relaxed);
         growth::in_child();
         objects::in_child();
-        pause::in_child();
+
         state_file::in_child();
         children::in_child();
     }

@@ -5,6 +5,8 @@ use std::{mem, ptr};
 
 use whyoom_core::report::Space;
 
+use crate::loader;
+
 const PAGE: usize = 4096;
 const SHARED_MEMORY: &CStr = c"/dev/shm";
 
@@ -74,8 +76,17 @@ pub fn resident_share(address: usize, bytes: u64) -> f32 {
     resident as f32 / seen.max(1) as f32
 }
 
-/// What glibc's heap holds free. `mallinfo` would wrap at 4 GiB, and its successor needs glibc 2.33.
+/// What glibc's heap holds free.
 pub fn free_in_glibc() -> Option<u64> {
+    let found = loader::each_module(|module| module.symbol(c"gnu_get_libc_version").and(module.symbol(c"mallinfo2")));
+    let Some(function) = found else { return address_space_limit().is_none().then(free_by_malloc_info)? };
+    // SAFETY: it is glibc's function of that name.
+    let mallinfo2 = unsafe { mem::transmute::<usize, extern "C" fn() -> libc::mallinfo2>(function) };
+    Some(mallinfo2().fordblks as u64)
+}
+
+/// Before glibc 2.33, whose `mallinfo` wraps at 4 GiB. The stream costs this thread an arena.
+fn free_by_malloc_info() -> Option<u64> {
     let (mut text, mut length) = (ptr::null_mut(), 0);
     // SAFETY: the stream is closed before its text is read, and the text is then ours to free.
     let xml = unsafe {

@@ -111,6 +111,10 @@ pub fn touch() -> bool {
     EXISTS.load(SeqCst) && Place::of(std::process::id()).is_some_and(touch)
 }
 
+pub fn identity_of_root() -> Option<(u64, u64)> {
+    rustix::fs::stat(c"/").ok().map(|root| (root.st_dev, root.st_ino))
+}
+
 pub fn remove_for_good() {
     remove_until(u64::MAX);
 }

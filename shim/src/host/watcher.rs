@@ -2,6 +2,8 @@
 //!
 //! The watcher has a table of descriptors of its own, so a job that counts, closes or reuses descriptors never meets its
 //! files. That table has no stderr, and so a second thread writes there for it.
+//!
+//! Neither may call the C library's `malloc` or `free`, since glibc would reserve an arena of 64 MiB for the thread.
 
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
@@ -10,13 +12,18 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use whyoom_core::host::procfs::Stat;
+use whyoom_core::host::procfs::{self, Stat};
 
-use super::{SAMPLER, Sampler, is_owner, lookout, pause};
+use super::{SAMPLER, Sampler, is_owner, lookout};
 use crate::unnoticed::{self, say, spawn, try_lock_for, wait_until};
-use crate::{reserve, watch};
+use crate::{loader, memory, watch};
 
-pub const THREADS: u64 = 2;
+const THREADS: u64 = 2;
+/// glibc takes the program's thread-local storage out of each stack.
+const STACK_BYTES: usize = 1 << 20;
+const SPEAKERS_STACK_BYTES: usize = 256 << 10;
+/// The disk may hang.
+const LONGEST_WAIT_FOR_THE_END: Duration = Duration::from_secs(10);
 const SLOWEST_TICK: Duration = Duration::from_millis(250);
 const FASTEST_TICK: Duration = Duration::from_millis(4);
 
@@ -34,6 +41,8 @@ pub struct Watcher {
     /// The bytes allocated at which a hook rings it.
     mark: AtomicU64,
     handle: AtomicU64,
+    /// The kernel's ids of the two threads.
+    ids: [AtomicU32; THREADS as usize],
     speech: Mutex<String>,
     speech_bell: Bell,
     is_speaking: AtomicBool,
@@ -49,23 +58,34 @@ impl Watcher {
     }
 
     pub fn start(&self, sampler: &'static Sampler) {
-        if pause::is_on() || self.change(STOPPING, RUNNING) || !is_owner() || !self.change(OFF, RUNNING) {
+        // `pthread_create` takes a lock that a `dlopen` holds while it waits for the list of modules.
+        if loader::is_listing() || self.change(STOPPING, RUNNING) || !is_owner() || !self.change(OFF, RUNNING) {
             return;
         }
         let argument = ptr::from_ref(sampler).cast_mut().cast();
         // The speaker is the last to end, and then has the job's descriptors in case it is the last in the process.
-        let has_speaker = spawn(speak, argument, 1 << 20).is_some();
-        match has_speaker.then(|| spawn(keep_watch, argument, 4 << 20)).flatten() {
+        let speaker = [SPEAKERS_STACK_BYTES, STACK_BYTES].into_iter().find_map(|bytes| spawn(speak, argument, bytes));
+        match speaker.and_then(|_| spawn(keep_watch, argument, STACK_BYTES)) {
             Some(handle) => self.handle.store(handle, SeqCst),
             None => self.phase.store(FAILED, SeqCst),
         }
         self.speech_bell.ring();
     }
 
-    /// Returns whether it was running.
+    pub fn threads(&self) -> u64 {
+        if matches!(self.phase.load(SeqCst), RUNNING | STOPPING) { THREADS } else { 0 }
+    }
+
+    /// Waits until the kernel has forgotten both threads, and returns whether they were running. It does not allocate.
     pub fn stop(&self) -> bool {
         let was_running = self.change(RUNNING, STOPPING);
         self.bell.ring();
+        // SAFETY: signal 0 only asks whether the thread exists.
+        let is_gone =
+            |id: &AtomicU32| unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), id.load(SeqCst), 0) } != 0;
+        if was_running {
+            wait_until(LONGEST_WAIT_FOR_THE_END, || self.phase.load(SeqCst) == OFF && self.ids.iter().all(is_gone));
+        }
         was_running
     }
 
@@ -86,6 +106,7 @@ extern "C" fn keep_watch(sampler: *mut c_void) -> *mut c_void {
     // SAFETY: `start` passes the sampler, which is never freed.
     let sampler: &'static Sampler = unsafe { &*sampler.cast() };
     let watcher = &sampler.watcher;
+    watcher.ids[0].store(watch::thread_id(), SeqCst);
     unnoticed::name_this_thread(c"whyoom");
     watch::protect(leave_the_descriptors);
     unnoticed::relay_through(relay);
@@ -100,7 +121,7 @@ extern "C" fn keep_watch(sampler: *mut c_void) -> *mut c_void {
             break;
         }
         let began = Instant::now();
-        let is_hurried = watch::protect(|| !reserve::is_low() && lookout::tick(sampler));
+        let is_hurried = watch::protect(|| memory::prepare() && lookout::tick(sampler));
         // A process whose own threads have all called `pthread_exit` would otherwise never end.
         let is_alone = looked_at_threads.elapsed() > SLOWEST_TICK && {
             looked_at_threads = began;
@@ -133,9 +154,8 @@ fn leave_the_descriptors() {
         {
             // It makes room for the listing, in a table that may be full.
             libc::close(0);
-            let entries = std::fs::read_dir("/proc/thread-self/fd").into_iter().flatten().flatten();
-            let open: Vec<c_int> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-            open.into_iter().for_each(|file| _ = libc::close(file));
+            let open = procfs::names("/proc/thread-self/fd").into_iter().filter_map(|name| name.parse().ok());
+            open.for_each(|file| _ = libc::close(file));
         }
     }
 }
@@ -148,11 +168,11 @@ fn relay(text: &str) {
     wait_until(SLOWEST_TICK, || !watcher.is_speaking.load(SeqCst));
 }
 
-/// It neither allocates nor frees, so the C library reserves no arena for it.
 extern "C" fn speak(sampler: *mut c_void) -> *mut c_void {
     // SAFETY: as in `keep_watch`.
     let Sampler { watcher, .. }: &Sampler = unsafe { &*sampler.cast() };
     let mut text = String::new();
+    watcher.ids[1].store(watch::thread_id(), SeqCst);
     unnoticed::name_this_thread(c"whyoom-stderr");
     // SAFETY: nothing joins this thread.
     unsafe { libc::pthread_detach(libc::pthread_self()) };

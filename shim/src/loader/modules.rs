@@ -139,7 +139,7 @@ impl Loaded<'_> {
 /// Visits the modules in the order of loading until `visit` returns something. It runs under a lock of the loader's,
 /// so it must neither call `dl*` nor panic.
 pub fn each_module<T>(mut visit: impl FnMut(&Loaded) -> Option<T>) -> Option<T> {
-    unsafe extern "C" fn callback(info: *mut dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
+    unsafe extern "C-unwind" fn callback(info: *mut dl_phdr_info, _: usize, step: *mut c_void) -> c_int {
         // SAFETY: `step` is the closure that is passed below, and `info` is valid during the callback.
         unsafe { (*step.cast::<&mut dyn FnMut(&dl_phdr_info) -> bool>())(&*info).into() }
     }
@@ -151,7 +151,7 @@ pub fn each_module<T>(mut visit: impl FnMut(&Loaded) -> Option<T>) -> Option<T> 
     };
     let _no_fork = fork::hold_off();
     // SAFETY: the callback gets the pointer back with the type that it has here.
-    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut step).cast()) };
+    unsafe { super::listing::list(callback, (&raw mut step).cast()) };
     found
 }
 

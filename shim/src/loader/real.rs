@@ -47,6 +47,25 @@ fn find(cache: &AtomicUsize, name: &CStr, of_glibc: bool) -> usize {
     cache.load(Relaxed)
 }
 
+/// The modules from this one on. The entries up to glibc's are the start-up modules, which never change.
+fn from_ours() -> impl Iterator<Item = &'static LinkMap> {
+    // SAFETY: the loader's list, which the callers follow no further than glibc.
+    let modules = unsafe { std::iter::successors(_r_debug.first.as_ref(), |module| module.next.as_ref()) };
+    modules.skip_while(|module| module.dynamic != &raw const _DYNAMIC)
+}
+
+pub fn own_base() -> usize {
+    from_ours().next().map_or(0, |module| module.base)
+}
+
+/// Whether the `malloc` that comes after this library's is a sanitizer's.
+pub fn has_sanitizer() -> bool {
+    // SAFETY: the module is loaded.
+    let defines = |module: &LinkMap, name| unsafe { elf::lookup(module.base, module.dynamic, name) }.is_some();
+    let allocator = from_ours().skip(1).find(|module| defines(module, c"malloc"));
+    allocator.is_some_and(|module| defines(module, c"__sanitizer_get_allocated_size"))
+}
+
 /// The definition that comes after one of this library's exports.
 #[repr(C)]
 pub struct Next {

@@ -93,7 +93,7 @@ impl Allocators {
 
 impl Place {
     pub fn take(self, watch: &Watch, address: u64, chunk: Chunk, spot: u64) {
-        watch.verdicts.went_on(watch, &chunk.origin);
+        watch.verdicts.went_on(&chunk.origin);
         let Place { pool, memory } = self;
         match memory {
             Memory::Device(device) => watch.take_chunk(pool, device, address, chunk, spot),

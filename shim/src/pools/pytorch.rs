@@ -9,6 +9,7 @@ use whyoom_core::units::Bytes;
 
 use super::{autograd, clock, exists, graph, shapes};
 use crate::arch::Entry;
+use crate::reporting;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch};
 
@@ -62,11 +63,11 @@ pub fn note_raised() {
 }
 
 /// The thread has got memory, so it has lived through whatever failure it had.
-pub fn forget_failure(watch: &Watch) {
+pub fn forget_failure() {
     if has_just_failed()
         && let Latest::Reported | Latest::Raised = LATEST.replace(Latest::Nothing)
     {
-        watch.with_publisher(|publisher| publisher.went_on(watch::thread_id()));
+        reporting::with_publisher(|publisher| publisher.went_on(watch::thread_id()));
     }
 }
 
@@ -112,7 +113,7 @@ fn on_chunk(entry: &Entry) {
     let (Some(device), address) = (cuda_device(device), address as u64) else { return };
     match u64::try_from(change as i64) {
         Ok(bytes) => watch::observe(|watch| {
-            forget_failure(watch);
+            forget_failure();
             let (stack, spot) = watch.stacks.for_chunk();
             let origin = Origin { stack, time: clock::about_now(), thread: watch::thread_id(), call: 0, track: None };
             let chunk = Chunk::new(bytes, origin, shapes::take(Some(bytes)));

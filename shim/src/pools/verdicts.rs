@@ -7,7 +7,7 @@ use whyoom_core::ledger::{Event, Memory, Origin, PoolKind};
 use whyoom_core::report::Failure;
 
 use super::scope::Inside;
-use crate::reporting::Moment;
+use crate::reporting::{self, Moment};
 use crate::settings::now;
 use crate::watch::{Watch, lock};
 
@@ -70,7 +70,7 @@ impl Verdicts {
     }
 
     /// There is memory for this origin. If that is a later call of a thread that failed, the thread has lived through it.
-    pub fn went_on(&self, watch: &Watch, &Origin { thread, call, .. }: &Origin) {
+    pub fn went_on(&self, &Origin { thread, call, .. }: &Origin) {
         if !self.have_any_failed.load(Relaxed) {
             return;
         }
@@ -79,7 +79,7 @@ impl Verdicts {
         self.have_any_failed.store(!failed.is_empty(), Relaxed);
         drop(failed);
         if has_gone_on {
-            watch.with_publisher(|publisher| publisher.went_on(thread));
+            reporting::with_publisher(|publisher| publisher.went_on(thread));
         }
     }
 }

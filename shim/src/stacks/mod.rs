@@ -168,10 +168,6 @@ impl Stacks {
         self.python.has_found()
     }
 
-    pub fn python_depth(&self) -> usize {
-        self.python.own_thread().map_or(0, Thread::depth)
-    }
-
     pub fn is_in_python(&self) -> bool {
         !self.position().python.is_empty()
     }

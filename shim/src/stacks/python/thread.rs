@@ -29,12 +29,6 @@ impl<'a> Thread<'a> {
         frames
     }
 
-    pub fn depth(self) -> usize {
-        let mut depth = 0;
-        self.each_frame(|_, _| (depth += 1, depth < MOST_FRAMES).1);
-        depth
-    }
-
     /// Adds words that are equal only where the frames are, for as long as their `codes` live.
     ///
     /// Since 3.11 a frame points at its instruction, which lies inside its code object, so one word tells both.
