@@ -10,6 +10,7 @@ use whyoom_core::holder::Object;
 
 use crate::hook::c_name;
 use crate::loader;
+use crate::stacks::Stacks;
 use crate::stacks::python::{Interpreter, Layout, field, string};
 
 pub type Visitor = extern "C" fn(Object, *mut c_void) -> c_int;
@@ -128,6 +129,22 @@ pub struct Held<'a> {
 }
 
 impl Api {
+    pub fn get() -> Option<&'static Api> {
+        static API: OnceLock<Api> = OnceLock::new();
+        // Not `get_or_init`: no lock of ours may be held while the loader's is waited for.
+        if API.get().is_none() {
+            _ = API.set(Api::find()?);
+        }
+        API.get()
+    }
+
+    /// Has the main thread call the function before its next instruction. It needs no GIL.
+    pub fn call_soon(stacks: &Stacks, function: extern "C" fn(usize) -> c_int) -> bool {
+        let api = stacks.interpreter().filter(|python| python.is_running()).and_then(|_| Api::get());
+        // SAFETY: the function is this library's, which is never unloaded.
+        api.is_some_and(|api| unsafe { (api.Py_AddPendingCall)(function, 0) } == 0)
+    }
+
     /// Lends `read` a new reference that a call has returned, and then gives it back.
     ///
     /// # Safety
@@ -167,7 +184,13 @@ impl Drop for Held<'_> {
     }
 }
 
-impl Held<'_> {
+impl<'a> Held<'a> {
+    /// `None` unless this thread has the GIL.
+    pub fn of(stacks: &'a Stacks) -> Option<Held<'a>> {
+        let interpreter = stacks.interpreter()?;
+        Api::get()?.hold(interpreter)
+    }
+
     pub fn type_of(&self, object: Object) -> Object {
         // SAFETY: it is a live object.
         unsafe { field(object, self.layout.object_type) }
@@ -270,33 +293,5 @@ impl Held<'_> {
                 }
             });
         }
-    }
-
-    /// Whether the exception that nothing caught is an OOM, or was raised while one was being handled. At a prompt the
-    /// last exception has ended nothing.
-    pub fn is_ending_on_an_oom(&self) -> bool {
-        const SIGNS: [&str; 6] = [
-            "out of memory",
-            "Allocation on device",
-            "unable to find an engine",
-            "ALLOC_FAILED",
-            "Out of memory",
-            "RESOURCE_EXHAUSTED: Failed to allocate",
-        ];
-        const CLASSES: [&str; 2] = ["ResourceExhaustedError", "OutOfMemoryError"];
-        let mut chain =
-            Vec::from_iter(self.global("sys", "last_value").filter(|_| self.global("sys", "ps1").is_none()));
-        for index in 0..32 {
-            let Some(&exception) = chain.get(index) else { break };
-            let mut parts = Vec::new();
-            self.traverse(exception, &mut |part| (parts.push(part), true).1);
-            let mut messages = parts.iter().flat_map(|&part| self.items(part)).filter_map(|item| self.text(item));
-            let is_named = CLASSES.contains(&&self.name_of_type(self.type_of(exception))[..]);
-            if is_named || messages.any(|message| SIGNS.iter().any(|sign| message.contains(sign))) {
-                return true;
-            }
-            chain.extend(parts.into_iter().filter(|&part| self.has(part, flag::EXCEPTION)));
-        }
-        false
     }
 }

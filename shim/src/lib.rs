@@ -24,6 +24,7 @@ mod jumps;
 mod loader;
 mod memory;
 mod pools;
+mod python_exit;
 mod questions;
 mod reporting;
 

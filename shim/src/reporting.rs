@@ -20,6 +20,7 @@ use crate::fork::PerProcess;
 use crate::loader::keeping_dlerror;
 use crate::memory::{self, Spare};
 use crate::pools::{notes, pytorch};
+use crate::python_exit;
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{SafeIo, on_exit, say, try_lock_for};
 use crate::watch::{self, Watch};
@@ -42,6 +43,8 @@ struct Reporter {
     publisher: Publisher,
     symbols: Symbols,
     nvml: Nvml,
+    /// Of the latest OOM, if there was no time for its report.
+    put_off: Option<Moment>,
 }
 
 /// The ledger, and what the driver said at the same time.
@@ -59,8 +62,8 @@ impl Watch {
     /// `note` may add what its caller knows about the snapshot.
     pub fn report_noting(&self, occasion: &Occasion, note: impl FnOnce(&Snapshot) -> Option<String>) {
         let may_wait = self.holders.may_wait(self, occasion);
-        self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            say(&publisher.publish(occasion, may_wait, || self.draft(occasion, self.moment(), symbols, nvml, note)));
+        self.with_reporter(|reporter| {
+            say(&self.publish(reporter, occasion, may_wait, self.moment(), note));
             if may_wait {
                 self.holders.expect(occasion);
             }
@@ -79,18 +82,35 @@ impl Watch {
 
     fn publish_raised(&self, failure: Failure, moment: impl FnOnce() -> Moment, note: Option<String>) {
         let (is_in_python, occasion) = (!failure.origin.stack.python.is_empty(), Occasion::Oom(failure));
-        self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            let make = || self.draft(&occasion, moment(), symbols, nvml, |_| note);
-            say(&(publisher.publish(&occasion, is_in_python, make) + &publisher.stop_waiting()));
+        self.with_reporter(|reporter| {
+            let text = self.publish(reporter, &occasion, is_in_python, moment(), |_| note);
+            say(&(text + &reporter.publisher.stop_waiting()));
         });
-        self.holders.watch_exit_soon(self);
+        python_exit::watch_soon(&self.stacks);
     }
 
-    pub fn catch_up(&self) {
-        self.with_reporter(|Reporter { publisher, symbols, nvml }| {
-            let make =
-                |failure: &Failure| self.draft(&Occasion::Oom(failure.clone()), self.moment(), symbols, nvml, |_| None);
-            publisher.catch_up(make);
+    fn publish(
+        &self,
+        Reporter { publisher, symbols, nvml, put_off }: &mut Reporter,
+        occasion: &Occasion,
+        may_wait: bool,
+        moment: Moment,
+        note: impl FnOnce(&Snapshot) -> Option<String>,
+    ) -> String {
+        let mut moment = Some(moment);
+        let make = || self.draft(occasion, moment.take().expect("it is called once"), symbols, nvml, note);
+        let text = publisher.publish(occasion, may_wait, make);
+        if let Occasion::Oom(_) = occasion {
+            *put_off = moment;
+        }
+        text
+    }
+
+    pub fn catch_up(&self, has_failed: bool) {
+        self.with_reporter(|Reporter { publisher, symbols, nvml, put_off }| {
+            let Some(moment) = put_off.take() else { return };
+            let make = |failure: &Failure| self.draft(&Occasion::Oom(failure.clone()), moment, symbols, nvml, |_| None);
+            say(&publisher.catch_up(has_failed, make));
         });
     }
 
@@ -178,8 +198,15 @@ pub fn with_publisher<T>(work: impl FnOnce(&mut Publisher) -> T) -> Option<T> {
 fn with_reporter<T>(work: impl FnOnce(&mut Reporter) -> T) -> Option<T> {
     let _safe = SafeIo::begin();
     let reporter = REPORTER.get().unwrap_or_else(|| {
-        let publisher = Publisher::new(&SETTINGS.config, &SETTINGS.start_folder);
-        REPORTER.start(Mutex::new(Reporter { publisher, symbols: Symbols::default(), nvml: Nvml::default() })).0
+        let publisher = Publisher::new(&SETTINGS.config, &SETTINGS.start_folder, SETTINGS.private.clone());
+        REPORTER
+            .start(Mutex::new(Reporter {
+                publisher,
+                symbols: Symbols::default(),
+                nvml: Nvml::default(),
+                put_off: None,
+            }))
+            .0
     });
     let held = try_lock_for(reporter, LONGEST_WAIT);
     if held.is_none() && !reporter.is_poisoned() {
@@ -201,6 +228,7 @@ extern "C" fn at_exit(status: c_int, _: usize) {
             watch.report(&Occasion::Exit);
         }
         if REPORTER.get().is_some() {
+            watch.catch_up(status != 0);
             watch.say(|publisher| publisher.finish(Ending::Status(status)));
         }
     });

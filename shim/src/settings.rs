@@ -7,6 +7,7 @@ use std::time::{Instant, SystemTime};
 use whyoom_core::config::Config;
 use whyoom_core::ledger::Time;
 use whyoom_core::process;
+use whyoom_core::publish::Private;
 
 use crate::unnoticed::say;
 
@@ -15,6 +16,7 @@ pub struct Settings {
     pub start_folder: PathBuf,
     /// For reports.
     pub folder: PathBuf,
+    pub private: Private,
     pub started: SystemTime,
     clock: Instant,
 }
@@ -26,7 +28,14 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     }
     let start_folder = std::env::current_dir().unwrap_or_default();
     let folder = start_folder.join(&config.dir).components().collect();
-    Settings { config, start_folder, folder, started: SystemTime::now(), clock: Instant::now() }
+    Settings {
+        config,
+        start_folder,
+        folder,
+        private: Private::of_user(),
+        started: SystemTime::now(),
+        clock: Instant::now(),
+    }
 });
 
 pub fn now() -> Time {

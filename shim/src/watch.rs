@@ -91,6 +91,10 @@ fn start() -> &'static Watch {
     watch
 }
 
+pub fn stacks() -> Option<&'static Stacks> {
+    Some(&current()?.stacks)
+}
+
 pub fn outline() -> Option<Outline> {
     Some(current()?.books.ledger().outline())
 }

@@ -10,9 +10,9 @@ use std::process::ExitStatus;
 use whyoom_core::config::{Config, Stderr};
 use whyoom_core::host::cgroup::Cgroup;
 use whyoom_core::host::state::{self, Found, Identity, REQUESTS_TO_STOP};
-use whyoom_core::publish::Folder;
+use whyoom_core::publish::{Folder, Private};
 use whyoom_core::render;
-use whyoom_core::report::{Ending, Report};
+use whyoom_core::report::{Ending, Host, Report};
 
 /// The processes that end together may be hundreds.
 const MOST_REPORTS_NAMED: usize = 3;
@@ -40,12 +40,24 @@ impl Aftermath {
         let was_told_to_stop = status.signal().is_some_and(|signal| REQUESTS_TO_STOP.contains(&signal));
         let mut folder = Folder::new(Path::new(""), &config.dir);
         let mut reports = Vec::new();
-        for (path, found) in self.dead_states(&config.dir) {
+        let private = Private::of_user();
+        let places = if config.is_dir_chosen { vec![config.dir.clone()] } else { private.folders() };
+        for (path, found) in places.iter().flat_map(|place| self.dead_states(place)) {
+            // A job that has succeeded may well have stopped a helper that was still loading.
+            if status.success() && path.to_string_lossy().ends_with(state::STOPPED) {
+                continue;
+            }
             let signal = status.signal().filter(|_| found.state.sketch.report.process.pid == command);
             let by_oom_killer = has_killed_since(found.state.oom_kills) && signal.is_none_or(|it| it == libc::SIGKILL);
-            match was_told_to_stop && !by_oom_killer {
-                true => remove(&path),
-                false => reports.push((path, found.into_report(Some(Ending { signal, by_oom_killer })))),
+            let report =
+                (by_oom_killer || !was_told_to_stop).then(|| found.into_report(Some(Ending { signal, by_oom_killer })));
+            let is_harmless = |report: &Report| {
+                report.host.as_ref().is_some_and(Host::has_crashed_for_another_reason)
+                    || (status.success() && !by_oom_killer && report.findings.is_empty())
+            };
+            match report.filter(|report| !is_harmless(report)) {
+                Some(report) => reports.push((path, report)),
+                None => remove(&path),
             }
         }
         let weight = |report: &Report| {
@@ -54,11 +66,9 @@ impl Aftermath {
         reports.sort_by_key(|(_, report)| Reverse(weight(report)));
         let mut text = String::new();
         for (index, (path, report)) in reports.iter().enumerate() {
-            let files = folder.after_others(report);
-            let place = match folder.write(&files, report, &render::log(report)) {
-                Ok(()) => (remove(path), &files.log).1,
-                Err(_) => path,
-            };
+            folder.go_after_others(report);
+            let files = folder.add(report, &render::log(report), &private).0;
+            let place = files.as_ref().map_or(path, |files| (remove(path), &files.log).1);
             // A crash has its own message, and is no sign of a want of memory.
             let ending = report.host.as_ref().and_then(|host| host.ending).unwrap_or_default();
             let is_crash = ending.signal.is_some_and(|signal| signal != libc::SIGKILL) && report.findings.is_empty();
@@ -72,7 +82,7 @@ impl Aftermath {
                 _ => String::new(),
             };
         }
-        folder.remove_if_empty();
+        places.iter().for_each(|place| Folder::new(Path::new(""), place).remove_if_empty());
         if reports.is_empty() && status.signal() == Some(libc::SIGKILL) {
             text = with_no_state(config, has_killed_since(self.oom_kills_before));
         }
@@ -99,14 +109,27 @@ fn remove(state: &Path) {
 fn with_no_state(config: &Config, by_oom_killer: bool) -> String {
     let what =
         if by_oom_killer { "the kernel's OOM killer ended the job" } else { "the job ended abruptly, by SIGKILL" };
-    let mut folder = Folder::new(Path::new(""), &config.dir);
-    let trial = config.dir.join(format!("trial-{}", std::process::id()));
-    let why = match config.host.then(|| folder.put(&trial, b"\n")) {
+    let why = match config.host.then(|| obstacle(config)) {
         None => "WHYOOM_HOST is off".into(),
-        Some(Err(error)) => format!("{} cannot be written: {error}", config.dir.display()),
-        Some(Ok(())) => "it was small, or had only just started, or the preload did not reach it".into(),
+        Some(Some(obstacle)) => obstacle,
+        Some(None) => "it was small, or had only just started, or the preload did not reach it".into(),
     };
-    _ = fs::remove_file(&trial);
-    folder.remove_if_empty();
     format!("whyoom: {what}. It kept no state, since {}\n", render::printable(&why))
+}
+
+/// Why no state can be written.
+pub fn obstacle(config: &Config) -> Option<String> {
+    let try_in = |path: &Path| {
+        let (mut folder, trial) =
+            (Folder::new(Path::new(""), path), path.join(format!("trial-{}", std::process::id())));
+        let written = folder.put(&trial, b"\n");
+        _ = fs::remove_file(&trial);
+        folder.remove_if_empty();
+        written
+    };
+    match config.is_dir_chosen {
+        true => try_in(&config.dir).err().map(|error| format!("{} cannot be written: {error}", config.dir.display())),
+        false => (Private::of_user().in_the_first(try_in).is_none())
+            .then(|| "none of the home, /var/tmp and /tmp can be written. Set WHYOOM_DIR".into()),
+    }
 }

@@ -9,7 +9,7 @@ use std::process::{ExitCode, ExitStatus};
 use std::{env, fs};
 
 use whyoom_core::check::{self, Budget, Expectation, roll};
-use whyoom_core::config::{Config, Level};
+use whyoom_core::config::{self, Config, Expected, Level};
 use whyoom_core::report::{self, Report, Trigger};
 use whyoom_core::{job, process, render};
 
@@ -38,10 +38,10 @@ Examples:
 #[command(after_help = AFTER_HELP, group = clap::ArgGroup::new("budget").required(true).multiple(true))]
 pub struct Arguments {
     /// The most that a process may have in use on a GPU at once
-    #[arg(long, value_name = "SIZE", group = "budget", value_parser = size)]
+    #[arg(long, value_name = "SIZE", group = "budget", value_parser = |text: &str| size(text, config::limit))]
     max_peak: Option<Level>,
     /// The most that may pile up from step to step, over the whole run
-    #[arg(long, value_name = "SIZE", group = "budget", value_parser = size)]
+    #[arg(long, value_name = "SIZE", group = "budget", value_parser = |text: &str| size(text, config::rise))]
     max_growth: Option<Level>,
     /// How many processes must use a GPU [default: every rank that the launcher starts]
     #[arg(long, value_name = "COUNT")]
@@ -58,12 +58,12 @@ pub struct Arguments {
 }
 
 /// As a setting is read, except that 0 is a budget like any other, and none can be switched off.
-fn size(text: &str) -> Result<Level, &'static str> {
-    let mut config = Config::default();
-    match config.set("WHYOOM_WATERMARK", text.as_ref()).map(|()| config.watermark) {
+fn size(text: &str, read: fn(&str) -> Result<Option<Level>, Expected>) -> Result<Level, String> {
+    match read(config::unwrap(text)) {
         Ok(Some(level)) => Ok(level),
         Ok(None) if text.contains('0') => Ok(Level::Bytes(0)),
-        _ => Err("expected a size such as 512MiB or 1.5GB, or a percentage of the GPU"),
+        Err(expected) if !expected.ends_with("off") => Err(format!("expected {expected}")),
+        _ => Err("expected a size such as 512MiB or 1.5GB, or a percentage of the GPU".into()),
     }
 }
 

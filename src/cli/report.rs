@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use whyoom_core::report::{self, LoadError, Report};
-use whyoom_core::{job, render};
+use whyoom_core::{config, job, render};
 
 use crate::output::{self, complain};
 
@@ -16,8 +16,8 @@ const MOST_KEPT_WHOLE: usize = 64;
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// A report's .json or .log file, or a folder of reports
-    #[arg(default_value = "whyoom-reports")]
+    /// A report's .json or .log file, gzipped or not, a folder of reports, or - for standard input
+    #[arg(default_value = config::DEFAULT_DIR)]
     path: PathBuf,
     /// What to print
     #[arg(long, short, value_enum, ignore_case = true, default_value_t = Format::Text)]
@@ -36,6 +36,7 @@ pub struct Arguments {
 const EXAMPLES: &str = "Examples:
   whyoom report
   whyoom report /scratch/run7/whyoom-reports --rank 3
+  ssh node7 cat oom.json.gz | whyoom report -
   whyoom report --format html -o oom.html
   whyoom report --format pprof -o oom.pb.gz && go tool pprof -top oom.pb.gz";
 

@@ -6,7 +6,8 @@ use std::io::ErrorKind;
 use std::path::{self, Path};
 use std::process::{Command, ExitCode, ExitStatus};
 
-use whyoom_core::config::Config;
+use whyoom_core::config::{self, Config};
+use whyoom_core::publish::Private;
 
 use crate::aftermath::Aftermath;
 use crate::complain;
@@ -113,7 +114,8 @@ fn prepare(arguments: &Arguments) -> Result<(Command, Config), (u8, String)> {
     }
     // One folder for the whole job, wherever its processes start.
     config.dir = path::absolute(&config.dir).unwrap_or(config.dir);
-    command.env("WHYOOM_DIR", &config.dir);
+    command.env(if config.is_dir_chosen { "WHYOOM_DIR" } else { config::JOBS_DIR }, &config.dir);
+    command.envs(Private::of_user().for_the_job(&config.dir));
     library::find().and_then(|library| preload(&mut command, &library)).map_err(|message| (NO_PRELOAD, message))?;
     Ok((command, config))
 }

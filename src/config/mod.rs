@@ -6,8 +6,11 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use values::{Expected, Level};
+pub use values::{Expected, Level, limit, rise, unwrap};
 
+pub const DEFAULT_DIR: &str = "whyoom-reports";
+/// How `whyoom run` gives all the job's processes one default folder, wherever they start.
+pub const JOBS_DIR: &str = "_WHYOOM_FOLDER";
 const DEFAULT_GROWTH: Level = Level::Percent(10.0);
 const DEFAULT_HOLDER_TIME: Duration = Duration::from_secs(2);
 
@@ -35,6 +38,8 @@ pub enum Fault {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub dir: PathBuf,
+    /// `dir` is the user's own choice, so states go there too.
+    pub is_dir_chosen: bool,
     pub growth: Option<Level>,
     /// `growth` is the user's own figure.
     pub is_growth_chosen: bool,
@@ -54,7 +59,8 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Config {
-            dir: "whyoom-reports".into(),
+            dir: DEFAULT_DIR.into(),
+            is_dir_chosen: false,
             growth: Some(DEFAULT_GROWTH),
             is_growth_chosen: false,
             watermark: None,
@@ -87,6 +93,9 @@ impl Config {
         let mut config = Config::default();
         let mut complaints = Vec::new();
         for (name, value) in variables {
+            if name == JOBS_DIR && !config.is_dir_chosen {
+                config.dir = value.clone().into();
+            }
             if !name.as_encoded_bytes().get(..7).is_some_and(|prefix| prefix.eq_ignore_ascii_case(b"WHYOOM_")) {
                 continue;
             }
@@ -110,11 +119,11 @@ impl Config {
             return Ok(());
         }
         match name {
-            "WHYOOM_DIR" if value.to_str().is_none() => self.dir = value.into(),
-            "WHYOOM_DIR" => self.dir = expand_home(text),
+            "WHYOOM_DIR" if value.to_str().is_none() => (self.dir, self.is_dir_chosen) = (value.into(), true),
+            "WHYOOM_DIR" => (self.dir, self.is_dir_chosen) = (expand_home(text), true),
             "WHYOOM_GROWTH" if values::switch(text) == Ok(true) => self.growth = Some(DEFAULT_GROWTH),
-            "WHYOOM_GROWTH" => (self.growth, self.is_growth_chosen) = (values::level(text)?, true),
-            "WHYOOM_WATERMARK" => self.watermark = values::level(text)?,
+            "WHYOOM_GROWTH" => (self.growth, self.is_growth_chosen) = (values::rise(text)?, true),
+            "WHYOOM_WATERMARK" => self.watermark = values::limit(text)?,
             "WHYOOM_SIGNAL" => self.signal = values::signal(text)?,
             "WHYOOM_AT_EXIT" => self.at_exit = values::switch(text)?,
             "WHYOOM_STDERR" => self.stderr = stderr(text)?,
@@ -123,7 +132,7 @@ impl Config {
             "WHYOOM_HOLDER" => self.holder = values::time(text, DEFAULT_HOLDER_TIME)?,
             "WHYOOM_FAULT" => self.fault = Some(fault(text)?),
             "WHYOOM_HOST" => self.host = values::switch(text)?,
-            "WHYOOM_HOST_LIMIT" => self.host_limit = values::level(text)?,
+            "WHYOOM_HOST_LIMIT" => self.host_limit = values::limit(text)?,
             _ => return Err(NAMES),
         }
         Ok(())

@@ -37,8 +37,27 @@ pub fn switch(text: &str) -> Result<bool, Expected> {
     }
 }
 
+/// A level of memory in use. No job has one of less than 1 MiB, so a smaller number with no unit means something else.
+pub fn limit(text: &str) -> Result<Option<Level>, Expected> {
+    unless_ambiguous(text, 1 << 20)
+}
+
+/// An amount of growth.
+pub fn rise(text: &str) -> Result<Option<Level>, Expected> {
+    unless_ambiguous(text, 1 << 10)
+}
+
+fn unless_ambiguous(text: &str, fewest_bare_bytes: u64) -> Result<Option<Level>, Expected> {
+    match level(text)? {
+        Some(Level::Bytes(bytes)) if bytes < fewest_bare_bytes && number(text).is_some() => {
+            Err("a unit after so small a number, which is ambiguous: add GiB, MiB, B or %")
+        }
+        level => Ok(level),
+    }
+}
+
 /// A size or a percentage; `None` where it is switched off.
-pub fn level(text: &str) -> Result<Option<Level>, Expected> {
+fn level(text: &str) -> Result<Option<Level>, Expected> {
     const EXPECTED: Expected = "a size such as 512MiB or 1.5GB, a percentage up to 100%, or off";
     match switch(text) {
         Ok(false) => return Ok(None),

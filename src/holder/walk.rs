@@ -208,7 +208,7 @@ mod tests {
 
     #[test]
     fn the_deadline_ends_a_walk_even_inside_one_container() {
-        let tree = Tree::grow(&Endless, Instant::now() + std::time::Duration::from_millis(20));
+        let tree = Tree::grow(&Endless, Instant::now() + std::time::Duration::from_millis(20), None);
         assert_eq!((tree.places.len(), tree.is_complete), (1, false));
     }
 }

@@ -1,7 +1,7 @@
 //! Decides when a `host` report is written.
 //!
-//! While it goes on, the loading of a data set looks just like a leak. So a report on growth is only written, with nothing
-//! on stderr, until something tells the two apart, and it is withdrawn if the job stops growing and works on.
+//! While it goes on, the loading of a data set looks just like a leak. So growth gets no report until something tells the
+//! two apart. Until then the state has the evidence, should the job be killed.
 
 use super::MIB;
 use super::monitor::Monitor;
@@ -16,13 +16,6 @@ const SUSTAINED_RISES: u64 = 6;
 const LONGER_THAN_LOADING_SECONDS: f64 = 900.0;
 const TRAINING_STEPS: u64 = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
-    Report(Reason),
-    ReportGrowthQuietly,
-    WithdrawQuietReports,
-}
-
 /// Counts of what the process has done. One that only waits has not shown that its growth is over.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
@@ -33,7 +26,6 @@ pub struct Work {
 #[derive(Default)]
 pub struct Alarms {
     reported: u64,
-    spoken: u64,
     /// The work when the memory last rose, and the backward calls when it began to.
     work_at_rise: Work,
     steps_at_start: Option<u64>,
@@ -44,7 +36,7 @@ pub struct Alarms {
 }
 
 impl Alarms {
-    pub fn check(&mut self, monitor: &Monitor, config: &Config, work: Work) -> Option<Action> {
+    pub fn check(&mut self, monitor: &Monitor, config: &Config, work: Work) -> Option<Reason> {
         let host = &monitor.host;
         let own = || monitor.sites.iter().filter_map(|site| site.climb).chain(host.unexplained_climb);
         let climbs = || own().chain(host.copied_climb);
@@ -54,20 +46,11 @@ impl Alarms {
         let is_rising = climbs().chain(host.others_climb).next().is_some();
         self.steps_at_start = is_rising.then(|| self.steps_at_start.unwrap_or(monitor.outline.backward_calls));
         let has_settled = !is_rising && self.has_worked_since_the_rise(work);
-        if has_settled && self.reported > self.spoken {
-            self.reported = self.spoken;
-            return Some(Action::WithdrawQuietReports);
-        }
+
         let own_rise = own().map(|climb| climb.bytes).sum();
         (self.near_limit(monitor, own_rise, is_rising, has_settled))
             .or_else(|| self.shared_memory(monitor))
             .or_else(|| self.growth(monitor, config))
-    }
-
-    /// At a normal end: whether the memory had stopped rising, though too lately for `check` to be sure.
-    pub fn was_loading(&self, monitor: &Monitor, work: Work) -> bool {
-        let mut climbs = monitor.sites.iter().filter_map(|site| site.climb);
-        self.reported > self.spoken && self.has_worked_since_the_rise(work) && climbs.all(|it| it.quiet_seconds >= 0.5)
     }
 
     fn has_worked_since_the_rise(&self, work: Work) -> bool {
@@ -75,7 +58,7 @@ impl Alarms {
             || work.allocated_bytes >= self.work_at_rise.allocated_bytes + SMALLEST_GROWTH
     }
 
-    fn near_limit(&mut self, monitor: &Monitor, own_rise: u64, is_rising: bool, has_settled: bool) -> Option<Action> {
+    fn near_limit(&mut self, monitor: &Monitor, own_rise: u64, is_rising: bool, has_settled: bool) -> Option<Reason> {
         let host = &monitor.host;
         let limit = host.limit.as_ref().filter(|limit| limit.share_used() >= NEAR)?;
         // On a machine that others have filled, a job that is small and steady has nothing to answer for.
@@ -91,12 +74,11 @@ impl Alarms {
         self.used_at_warning = limit.used_bytes;
         self.has_called_the_limit_low |= !is_rising;
         self.reported = self.reported.max(own_rise);
-        self.spoken = self.reported;
-        Some(Action::Report(Reason::NearLimit))
+        Some(Reason::NearLimit)
     }
 
     /// It may have been full of other jobs' files from the start.
-    fn shared_memory(&mut self, monitor: &Monitor) -> Option<Action> {
+    fn shared_memory(&mut self, monitor: &Monitor) -> Option<Reason> {
         let space = monitor.host.shared_memory?;
         let least =
             *self.least_shared_memory.insert(self.least_shared_memory.unwrap_or(u64::MAX).min(space.used_bytes));
@@ -105,18 +87,15 @@ impl Alarms {
             own >= space.bytes / 4 || (space.used_bytes - least >= space.bytes / 4 && monitor.speaks_for_the_job());
         let is_due = space.is_nearly_full() && has_filled && !self.has_reported_shared_memory;
         self.has_reported_shared_memory |= is_due;
-        is_due.then_some(Action::Report(Reason::SharedMemory))
+        is_due.then_some(Reason::SharedMemory)
     }
 
-    fn growth(&mut self, monitor: &Monitor, config: &Config) -> Option<Action> {
+    fn growth(&mut self, monitor: &Monitor, config: &Config) -> Option<Reason> {
         let host = &monitor.host;
         let is_sustained = |climb: &Climb| climb.seconds >= SUSTAINED_SECONDS && climb.rises >= SUSTAINED_RISES;
         let sites =
             || monitor.sites.iter().filter(|site| !site.is_loading && site.climb.as_ref().is_some_and(is_sustained));
-        // Imports leave much that is not explained.
-        let middle = |climb: &Climb| monitor.now.seconds() - climb.quiet_seconds - climb.seconds / 2.0;
-        let is_after_loading = |climb: &Climb| monitor.loaded.is_none_or(|time| time.seconds() < middle(climb));
-        let unexplained = host.unexplained_climb.filter(is_after_loading);
+        let unexplained = monitor.unexplained_after_loading();
         let idle = unexplained.filter(|climb| host.free_in_heap_bytes >= Some(climb.bytes / 2) && is_sustained(climb));
         let copied =
             host.copied_climb.filter(|climb| climb.seconds >= SUSTAINED_SECONDS && monitor.speaks_for_the_job());
@@ -131,11 +110,7 @@ impl Alarms {
             || climbs().any(|climb| climb.seconds >= LONGER_THAN_LOADING_SECONDS)
             || [idle, copied].into_iter().flatten().any(|climb| climb.bytes >= risen / 2)
             || sites().any(|site| site.bytes >= risen / 4 && site.piles[0].stack.passes_through("/matplotlib/"));
-        if risen < 2 * if is_no_loading { self.spoken } else { self.reported } {
-            return None;
-        }
-        self.reported = risen;
-        self.spoken = if is_no_loading { risen } else { self.spoken };
-        Some(if is_no_loading { Action::Report(Reason::Growth) } else { Action::ReportGrowthQuietly })
+        let is_due = is_no_loading && risen >= 2 * self.reported;
+        is_due.then(|| (self.reported = risen, Reason::Growth).1)
     }
 }

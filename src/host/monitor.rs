@@ -15,7 +15,7 @@ use super::{MIB, limit};
 use crate::config::Level;
 use crate::history::{self, History};
 use crate::ledger::{Outline, Share, Time};
-use crate::report::{Host, Limit, LimitSource, Member, Space};
+use crate::report::{Climb, Host, Limit, LimitSource, Member, Space};
 use crate::stack::Stack;
 
 const MOST_PROCESSES: usize = 16;
@@ -183,6 +183,19 @@ impl Monitor {
             others_climb: series[2].climb(self.surveyed.0).filter(|climb| climb.bytes >= job_bytes / 20),
             ..Host::default()
         };
+    }
+
+    /// Imports leave much that is not explained.
+    pub fn unexplained_after_loading(&self) -> Option<Climb> {
+        let middle = |climb: &Climb| self.now.seconds() - climb.quiet_seconds - climb.seconds / 2.0;
+        self.host.unexplained_climb.filter(|climb| self.loaded.is_none_or(|time| time.seconds() < middle(climb)))
+    }
+
+    /// Whether a watchdog may have reason to end the process.
+    pub fn is_growing(&self) -> bool {
+        let at_sites = self.sites.iter().filter(|site| !site.is_loading).filter_map(|site| site.climb);
+        let risen: u64 = at_sites.chain(self.unexplained_after_loading()).map(|climb| climb.bytes).sum();
+        risen >= (self.host.resident_bytes / 20).max(16 * MIB)
     }
 
     pub fn readings(&self) -> Vec<history::Reading> {

@@ -16,6 +16,10 @@ use crate::process;
 use crate::report::{Ending, Report, Sketch, Trigger, read_within_limits};
 
 pub const EXTENSION: &str = "state";
+/// Of a process that was growing when it was told to stop, as a watchdog would tell it.
+pub const STOPPED: &str = "stopped.state";
+/// How the file of such a process begins.
+pub const GROWING: &[u8] = br#"{"is_growing":true"#;
 
 /// A process that one of these has ended did not die for want of memory, so whoever sees that removes its state.
 pub const REQUESTS_TO_STOP: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE];
@@ -26,6 +30,11 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub struct State {
+    #[serde(default)]
+    pub is_growing: bool,
+    /// For a state in the private folder: where the job's reports go.
+    #[serde(default)]
+    pub home: Option<Home>,
     pub identity: Identity,
     /// The cgroup's count.
     pub oom_kills: Option<u64>,
@@ -37,6 +46,38 @@ impl State {
     pub fn to_bytes(&self) -> Option<Vec<u8>> {
         serde_json::to_vec(self).ok().filter(|bytes| bytes.len() <= LARGEST)
     }
+}
+
+/// A folder for reports, which may not exist.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Home {
+    path: String,
+    /// The inode and the time of birth of the folder above it, which a rename or a container's mount leaves as they are.
+    above: Option<(u64, SystemTime)>,
+}
+
+impl Home {
+    pub fn of(reports: &Path) -> Home {
+        Home { path: reports.to_string_lossy().into(), above: reports.parent().and_then(birth) }
+    }
+
+    /// Of a state's file. It stops reading before the report.
+    pub fn read(head: &[u8]) -> Option<Home> {
+        let start = head.windows(7).position(|key| key == br#""home":"#)? + 7;
+        serde_json::Deserializer::from_slice(&head[start..]).into_iter().next()?.ok()
+    }
+
+    /// Whether it is this folder, or under it.
+    pub fn is_in(&self, folder: &Path) -> bool {
+        let (own, is_above) = (Path::new(&self.path), |path| self.above.is_some() && birth(path) == self.above);
+        own.starts_with(&*folder.to_string_lossy())
+            || is_above(folder)
+            || (own.file_name() == folder.file_name() && folder.parent().is_some_and(is_above))
+    }
+}
+
+fn birth(path: &Path) -> Option<(u64, SystemTime)> {
+    path.metadata().ok().and_then(|about| Some((about.ino(), about.created().ok()?)))
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -69,10 +110,10 @@ fn namespace_of(pid: &str) -> Option<u64> {
     fs::metadata(format!("/proc/{pid}/ns/pid")).ok().map(|namespace| namespace.ino())
 }
 
-/// It allocates nothing. The namespace is in the name since two containers may have one host name and one process id.
+/// With no extension. It allocates nothing. The namespace is in the name since two containers may have one host name and one process id.
 pub fn write_name(out: &mut impl Write, host: &[u8], pid: u32, pid_namespace: u64) -> io::Result<()> {
     host.iter().try_for_each(|&byte| out.write_all(&[if process::is_plain(byte.into()) { byte } else { b'_' }]))?;
-    write!(out, "-{pid}-{pid_namespace:x}.{EXTENSION}")
+    write!(out, "-{pid}-{pid_namespace:x}")
 }
 
 /// A state that was read back.
@@ -91,11 +132,17 @@ impl Found {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.map_err(|error| error.to_string())?,
         };
-        let state: State = serde_json::from_slice(&bytes).map_err(|error| format!("the state is damaged: {error}"))?;
+        Ok(Some(Found::parse(&bytes, Some(last_seen))?).filter(|_| path.exists()))
+    }
+
+    /// With no time from its file, the process was last seen when it wrote this.
+    pub fn parse(bytes: &[u8], last_seen: Option<SystemTime>) -> Result<Found, String> {
+        let state: State = serde_json::from_slice(bytes).map_err(|error| format!("the state is damaged: {error}"))?;
         state.sketch.check()?;
+        let last_seen = last_seen.unwrap_or(UNIX_EPOCH + Duration::from_millis(state.sketch.report.unix_time_ms));
         let looked_up = is_running(&state.identity, state.sketch.report.process.pid);
         let is_running = looked_up.unwrap_or_else(|| last_seen.elapsed().ok().is_none_or(|age| age < LONGEST_SILENCE));
-        Ok(path.exists().then_some(Found { state, is_running, last_seen, is_sure: looked_up.is_some() }))
+        Ok(Found { state, is_running, last_seen, is_sure: looked_up.is_some() })
     }
 
     pub fn into_report(self, ending: Option<Ending>) -> Report {
@@ -161,7 +208,8 @@ impl Freshness {
         let pools = monitor.outline.devices.values().flat_map(|device| device.pools.values());
         figures.extend(pools.flat_map(|pool| [pool.stats.in_use, pool.reserved]));
         let climbs = monitor.sites.iter().map(|site| site.climb).chain([host.unexplained_climb, host.copied_climb]);
-        let events = climbs.flatten().count() + (oom_kills.unwrap_or(0) << 16) as usize;
+        let events =
+            2 * climbs.flatten().count() + usize::from(monitor.is_growing()) + (oom_kills.unwrap_or(0) << 16) as usize;
 
         let is_late = now - self.touched >= TOUCH_SECONDS;
         let has_changed = self.written.as_ref().is_none_or(|(then, old, old_events)| {

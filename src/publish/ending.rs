@@ -47,33 +47,45 @@ impl Publisher {
         self.waiting.take_if(|waiting| waiting.draft.report.request.as_ref().is_some_and(|r| r.thread == thread));
     }
 
-    /// If the latest OOM was a repeat that there was only time to count, it gets a report of its own now.
-    pub fn catch_up(&mut self, make: impl FnOnce(&Failure) -> Draft) {
-        let Some(oom) = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref()) else { return };
-        if oom.written.0 < oom.count && !oom.names_a_leak {
-            let draft = make(&oom.failure);
-            self.waiting = self.rewrite_latest(draft);
+    /// At the end: the latest OOM gets the report for which there was no time. A repeat does only if it may have been fatal.
+    pub fn catch_up(&mut self, has_failed: bool, make: impl FnOnce(&Failure) -> Draft) -> String {
+        // After a later allocation, a walk would find other tensors at these addresses.
+        if let Some(oom) = self.put_off.take() {
+            let (draft, may_wait) = (make(&oom.failure), oom.is_raised && !oom.has_gone_on);
+            return self.stop_waiting() + &self.add(draft, Some(oom), may_wait);
         }
+        let oom = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref());
+        if let Some(oom) = oom.filter(|oom| has_failed && oom.written.0 < oom.count && !oom.names_a_leak) {
+            let (draft, may_wait) = (make(&oom.failure), !oom.has_gone_on);
+            self.waiting = self.rewrite_latest(draft).filter(|_| may_wait);
+        }
+        String::new()
     }
 
     /// Brings the counts and the outcomes on disk up to date. It may be called again.
     pub fn finish(&mut self, ending: Ending) -> String {
         let mut text = self.stop_waiting();
-        let (latest, highest) = (self.latest_oom(), self.entries.iter().map(|entry| entry.files.number).max());
+        let (latest, highest) =
+            (self.latest_oom(), self.entries.iter().flat_map(|entry| &entry.files).map(|files| files.number).max());
         for (index, entry) in self.entries.iter_mut().enumerate() {
             let (Some(oom), is_latest) = (&mut entry.oom, Some(index) == latest) else { continue };
             let now = (oom.count, oom.outcome(is_latest, ending));
             let has_changed = std::mem::replace(&mut oom.written, now) != now;
-            let load = || report::load(&entry.files.json).ok()?.pop();
+            let load = || match &entry.files {
+                Some(files) => report::load(&files.json).ok()?.pop(),
+                None => self.unwritten.clone().filter(|_| is_latest),
+            };
             let Some(mut report) = (has_changed || (is_latest && now.1.is_none())).then(load).flatten() else {
                 continue;
             };
             report.request.iter_mut().for_each(|request| (request.count, request.outcome) = now);
-            // One that has folded into an earlier report must still be the last in a listing.
-            let is_buried = now.1 == Some(Outcome::Fatal) && Some(entry.files.number) < highest;
-            let files = if is_buried { self.folder.next_files(&report) } else { entry.files.clone() };
-            if self.folder.write(&files, &report, &render::log(&report)).is_ok() && is_buried {
-                self.folder.remove(&std::mem::replace(&mut entry.files, files));
+            if let Some(old) = &mut entry.files {
+                // One that has folded into an earlier report must still be the last in a listing.
+                let is_buried = now.1 == Some(Outcome::Fatal) && Some(old.number) < highest;
+                let files = if is_buried { self.folder.next_files(&report) } else { old.clone() };
+                if self.folder.write(&files, &report, &render::log(&report)).is_ok() && is_buried {
+                    self.folder.remove(&std::mem::replace(old, files));
+                }
             }
             if is_latest {
                 text += &self.voice.last_words(entry, &report, self.raised);

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use super::private::{self, Private};
 use crate::process::is_plain;
 use crate::report::{Report, Trigger};
 
@@ -34,6 +35,26 @@ impl Folder {
         Folder { path, start, last_number: 0, made_it: false }
     }
 
+    /// For when this one cannot be written: its counterpart in the private folder, with the numbers going on.
+    pub fn refuge(&self, private: &Path) -> Folder {
+        Folder { path: private::refuge(private, &self.path), start: Some(private.into()), made_it: false, ..*self }
+    }
+
+    /// Writes a report that has no files yet. Where that fails, this becomes the refuge if that works, and the error is
+    /// returned beside the files.
+    pub fn add(&mut self, report: &Report, log: &str, private: &Private) -> (Option<Files>, Option<String>) {
+        let files = self.next_files(report);
+        let Err(error) = self.write(&files, report, log) else { return (Some(files), None) };
+        let error = format!("cannot write to {}: {error}", self.path.display());
+        self.last_number -= 1;
+        let in_refuge = private.away_from(&self.path).in_the_first(|private| {
+            let mut refuge = self.refuge(private);
+            let files = refuge.next_files(report);
+            refuge.write(&files, report, log).map(|()| (refuge, files))
+        });
+        (in_refuge.map(|(refuge, files)| (*self = refuge, files).1), Some(error))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -51,14 +72,13 @@ impl Folder {
         }
     }
 
-    /// For a process that has ended: the number after those of all its reports.
-    pub fn after_others(&mut self, report: &Report) -> Files {
+    /// For a process that has ended: the next number is after those of all its reports.
+    pub fn go_after_others(&mut self, report: &Report) {
         let start = stem(report) + "-";
         let number = |name: &str| name.strip_prefix(&start)?.split('-').next()?.parse::<u32>().ok();
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
         let numbers = entries.filter_map(|entry| number(entry.file_name().to_str()?));
         self.last_number = numbers.max().unwrap_or(0).min(u32::MAX / 2);
-        self.next_files(report)
     }
 
     pub fn write(&mut self, files: &Files, report: &Report, log: &str) -> io::Result<()> {
@@ -67,38 +87,48 @@ impl Folder {
             serde_json::to_writer(&mut out, report)?;
             out.write_all(b"\n").and_then(|()| out.flush())
         };
-        let written = self.put(&files.log, log.as_bytes()).and_then(|()| write_whole(&files.json, json));
-        written.inspect_err(|_| self.remove_if_empty())
+        // The log can be made from the JSON, so a kill between the two loses nothing.
+        let written = self.put_with(&files.json, json).and_then(|()| self.put(&files.log, log.as_bytes()));
+        written.inspect_err(|_| if files.log.exists() { self.remove_if_empty() } else { self.remove(files) })
+    }
+
+    pub fn put(&mut self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.put_with(file, |file| file.write_all(bytes))
     }
 
     /// Tried first and not looked for: another process may remove the folder at any time, with its last file.
-    pub fn put(&mut self, file: &Path, bytes: &[u8]) -> io::Result<()> {
+    fn put_with(&mut self, file: &Path, content: impl Fn(&mut File) -> io::Result<()>) -> io::Result<()> {
         let is_anothers = |owner| ![0, rustix::process::geteuid().as_raw()].contains(&owner);
         if self.path.symlink_metadata().is_ok_and(|about| about.is_symlink() && is_anothers(about.uid())) {
             return Err(io::Error::other("it is another user's symbolic link"));
         }
-        let write = || write_whole(file, |file| file.write_all(bytes));
+        let write = || write_whole(file, &content);
         let mut again = || {
             self.start.as_deref().map(fs::metadata).transpose()?;
             self.made_it |= !self.path.is_dir();
             DirBuilder::new().recursive(true).mode(MADE_BY_WHYOOM).create(&self.path)?;
             write()
         };
-        write().or_else(|_| again()).or_else(|_| again())
+        let mut if_missing = |written: io::Result<()>| match written {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => again(),
+            other => other,
+        };
+        let second = if_missing(write());
+        if_missing(second)
     }
 
     pub fn remove(&mut self, files: &Files) {
-        _ = fs::remove_file(&files.json);
         _ = fs::remove_file(&files.log);
+        _ = fs::remove_file(&files.json);
         self.remove_if_empty();
     }
 
     /// Only as far up as whyoom made the folders.
     pub fn remove_if_empty(&self) {
-        let is_ours = |(index, folder): &(usize, &Path)| {
-            (*index == 0 && self.made_it) || folder.metadata().is_ok_and(|about| is_made_by_whyoom(about.mode()))
-        };
-        _ = self.path.ancestors().enumerate().take_while(is_ours).try_for_each(|(_, folder)| fs::remove_dir(folder));
+        match self.made_it && fs::remove_dir(&self.path).is_ok() {
+            true => self.path.parent().into_iter().for_each(remove_made_folders),
+            false => remove_made_folders(&self.path),
+        }
     }
 
     pub fn was_made_here(&self) -> bool {
@@ -119,8 +149,14 @@ pub fn is_made_by_whyoom(mode: u32) -> bool {
     mode & 0o1002 == 0o1000
 }
 
+/// This one and those above it, as far as they are empty and whyoom made them.
+pub(super) fn remove_made_folders(folder: &Path) {
+    let is_ours = |folder: &&Path| folder.metadata().is_ok_and(|about| is_made_by_whyoom(about.mode()));
+    _ = folder.ancestors().take_while(is_ours).try_for_each(fs::remove_dir);
+}
+
 /// Private to the user, and complete or absent whenever the job is killed.
-fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+pub(super) fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let mut draft = path.as_os_str().to_owned();
     draft.push(".part");
     _ = fs::remove_file(&draft);

@@ -2,9 +2,11 @@
 //!
 //! The methods return the text for stderr, since only the shim can write there without risk to the job.
 
+mod budget;
 mod ending;
 mod folder;
 mod host;
+mod private;
 #[cfg(test)]
 mod tests;
 mod voice;
@@ -14,22 +16,24 @@ use std::time::{Duration, Instant};
 
 use crate::config::Config;
 use crate::diagnose::Draft;
-use crate::render::Log;
-use crate::report::{Failure, Occasion, Outcome, Report};
+use crate::render::{Log, counted};
+use crate::report::{Failure, Occasion, Outcome, Report, Trigger};
+use budget::Budget;
 pub use ending::Ending;
 use folder::Files;
 pub use folder::{Folder, is_made_by_whyoom};
+pub use private::{DAYS_KEPT, Place, Private, refuge};
 use voice::{Said, Voice};
 
-/// Repeats of one OOM may cost this much time, and a twentieth of the run beyond it. The rest are only counted.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(1);
+/// Of a log that goes to stderr for want of a folder.
+const LONGEST_LOG_ON_STDERR: usize = 256 << 10;
 
 struct Entry {
-    files: Files,
+    id: u64,
+    /// `None` where nothing could be written.
+    files: Option<Files>,
     oom: Option<Oom>,
     said: Said,
-    /// It is on growth in host RAM that may be only loading.
-    is_quiet: bool,
 }
 
 struct Oom {
@@ -50,59 +54,90 @@ struct Oom {
 pub struct Waiting {
     pub draft: Draft,
     log: Log,
-    files: Files,
-    is_repeat: bool,
+    id: u64,
 }
 
 pub struct Publisher {
     folder: Folder,
+    private: Private,
+    /// The triggers whose first report has gone to stderr, for want of a folder.
+    shown_in_full: Vec<Trigger>,
     voice: Voice,
     most: usize,
     /// The latest is last.
     entries: Vec<Entry>,
+    latest_id: u64,
     waiting: Option<Waiting>,
+    /// The latest OOM, if there was no time for its report. It gets one if no other follows.
+    put_off: Option<Oom>,
+    /// How many got none.
+    passed_over: u64,
+    /// The latest OOM's report, if it has no files.
+    unwritten: Option<Report>,
     /// How many OOMs have become exceptions, including those whose reports have gone.
     raised: u64,
-    started: Instant,
-    spent_on_repeats: Duration,
+    budget: Budget,
 }
 
 impl Publisher {
-    pub fn new(config: &Config, start_folder: &Path) -> Self {
+    pub fn new(config: &Config, start_folder: &Path, private: Private) -> Self {
         Publisher {
             folder: Folder::new(start_folder, &config.dir),
+            private,
+            shown_in_full: Vec::new(),
             voice: Voice::new(config),
             most: config.max_reports,
             entries: Vec::new(),
+            latest_id: 0,
             waiting: None,
+            put_off: None,
+            passed_over: 0,
+            unwritten: None,
             raised: 0,
-            started: Instant::now(),
-            spent_on_repeats: Duration::ZERO,
+            budget: Budget::new(),
         }
     }
 
     /// `may_wait`: the job is in Python, and will soon come to a point at which `take_waiting` is called.
+    ///
+    /// Where there is no time for an OOM's report, `make` is not called, and `catch_up` may ask for that report later.
     pub fn publish(&mut self, occasion: &Occasion, may_wait: bool, make: impl FnOnce() -> Draft) -> String {
-        let overdue = self.stop_waiting();
-        let Occasion::Oom(failure) = occasion else { return overdue + &self.add(make(), None, may_wait) };
+        let (began, overdue) = (Instant::now(), self.stop_waiting());
+        let text = match occasion {
+            Occasion::Oom(failure) => self.publish_oom(failure, may_wait, make),
+            _ => self.add(make(), None, may_wait),
+        };
+        self.budget.spent += began.elapsed();
+        overdue + &text
+    }
+
+    fn publish_oom(&mut self, failure: &Failure, may_wait: bool, make: impl FnOnce() -> Draft) -> String {
         self.went_on(failure.origin.thread);
         let is_raised = may_wait && (failure.call.is_none() || failure.message.is_some());
         self.raised += u64::from(is_raised);
+        let same = self.put_off.take_if(|oom| oom.failure.is_same(failure));
+        self.passed_over += self.put_off.take().map_or(0, |oom| oom.count);
         let is_same = |entry: &Entry| entry.oom.as_ref().is_some_and(|oom| oom.failure.is_same(failure));
         if let Some(index) = self.entries.iter().position(is_same) {
-            return overdue + &self.fold(index, failure, may_wait, make);
+            return self.fold(index, failure, may_wait, make);
         }
+        let count = same.map_or(1, |oom| oom.count + 1);
         let oom = Oom {
             failure: failure.clone(),
             is_first: self.latest_oom().is_none(),
             is_raised,
             names_a_leak: false,
-            count: 1,
+            count,
             catcher: failure.origin.thread,
             has_gone_on: false,
-            written: (1, None),
+            written: (count, None),
         };
-        overdue + &self.add(make(), Some(oom), may_wait)
+        let is_new_line = !self.ooms().any(|oom| oom.failure.is_at_the_line_of(failure));
+        if self.budget.grants(is_new_line) {
+            return self.add(make(), Some(oom), may_wait);
+        }
+        self.put_off = Some(oom);
+        String::new()
     }
 
     pub fn take_waiting(&mut self, is_wanted: impl FnOnce(&Report) -> bool) -> Option<Waiting> {
@@ -111,13 +146,17 @@ impl Publisher {
 
     /// Takes a report back after the walk, which took this long.
     pub fn amend(&mut self, waiting: Waiting, walk: Option<Duration>) -> String {
-        let Waiting { draft, mut log, files, is_repeat } = waiting;
-        let Some(entry) = self.entries.iter_mut().find(|entry| entry.files == files) else { return String::new() };
+        let Waiting { draft, mut log, id } = waiting;
+        let Some(entry) = self.entries.iter_mut().find(|entry| entry.id == id) else { return String::new() };
         if let Some(walk) = walk {
             let began = Instant::now();
             log.amend(&draft.report);
-            _ = self.folder.write(&files, &draft.report, &log.text);
-            self.spent_on_repeats += if is_repeat { walk + began.elapsed() } else { Duration::ZERO };
+            match &entry.files {
+                Some(files) => _ = self.folder.write(files, &draft.report, &log.text),
+                None if entry.oom.is_some() => self.unwritten = Some(draft.report.clone()),
+                None => {}
+            }
+            self.budget.spent += walk + began.elapsed();
         }
         entry.oom.iter_mut().for_each(|oom| oom.names_a_leak = draft.names_a_leak);
         self.voice.after_walk(entry, &draft)
@@ -130,9 +169,10 @@ impl Publisher {
 
     /// Takes back the OOMs for which a retry has succeeded.
     pub fn withdraw(&mut self, is_retried: impl Fn(&Failure) -> bool) -> String {
+        self.put_off.take_if(|oom| is_retried(&oom.failure));
         let is_gone = |entry: &mut Entry| entry.oom.as_ref().is_some_and(|oom| is_retried(&oom.failure));
         let gone: Vec<Entry> = self.entries.extract_if(.., is_gone).collect();
-        gone.iter().for_each(|entry| self.folder.remove(&entry.files));
+        gone.iter().flat_map(|entry| &entry.files).for_each(|files| self.folder.remove(files));
         let gone: Vec<Oom> = gone.into_iter().filter_map(|entry| entry.oom).collect();
         if let Some(first) = self.ooms().next().filter(|_| gone.iter().any(|oom| oom.is_first)) {
             first.is_first = true;
@@ -141,32 +181,48 @@ impl Publisher {
     }
 
     fn ooms(&mut self) -> impl DoubleEndedIterator<Item = &mut Oom> {
-        self.entries.iter_mut().filter_map(|entry| entry.oom.as_mut())
+        self.entries.iter_mut().filter_map(|entry| entry.oom.as_mut()).chain(&mut self.put_off)
     }
 
     fn latest_oom(&self) -> Option<usize> {
         self.entries.iter().rposition(|entry| entry.oom.is_some())
     }
 
-    fn add(&mut self, draft: Draft, oom: Option<Oom>, may_wait: bool) -> String {
-        let mut entry =
-            Entry { files: self.folder.next_files(&draft.report), oom, said: Said::Nothing, is_quiet: false };
+    fn add(&mut self, mut draft: Draft, oom: Option<Oom>, may_wait: bool) -> String {
+        if let Some((request, oom)) = draft.report.request.as_mut().zip(oom.as_ref()) {
+            request.count = oom.count;
+            let note =
+                format!("{} had no report, to keep the job's delay small.", counted(self.passed_over, "earlier OOM"));
+            draft.report.notes.extend((self.passed_over > 0).then_some(note));
+        }
         let log = Log::new(&draft.report);
-        let text = match self.folder.write(&entry.files, &draft.report, &log.text) {
-            Ok(()) => {
-                let previous = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref());
-                let text = self.voice.at_once(&mut entry, &draft.report, previous, may_wait);
-                self.waiting = may_wait.then(|| Waiting { draft, log, files: entry.files.clone(), is_repeat: false });
-                text
-            }
-            Err(error) => self.instead_of_files(&log.text, &error),
-        };
+        let (entry, in_full) = self.store(&draft.report, &log.text);
+        let mut entry = Entry { oom, ..entry };
+        if entry.oom.is_some() {
+            self.unwritten = entry.files.is_none().then(|| draft.report.clone());
+        }
+        let previous = self.latest_oom().and_then(|index| self.entries[index].oom.as_ref());
+        let text = in_full.unwrap_or_else(|| self.voice.at_once(&mut entry, &draft.report, previous, may_wait));
+        self.waiting = may_wait.then_some(Waiting { draft, log, id: entry.id });
         self.keep(entry);
         text
     }
 
-    fn instead_of_files(&self, log: &str, error: &std::io::Error) -> String {
-        format!("{log}whyoom: cannot write to {}: {error}. The full report is above.\n", self.folder.path().display())
+    /// Writes a new report. The private folder may not outlive a container, so where the job's own folder fails, the first
+    /// report of each kind comes back as text for stderr too.
+    fn store(&mut self, report: &Report, log: &str) -> (Entry, Option<String>) {
+        let (files, error) = self.folder.add(report, log, &self.private);
+        let in_full = error.filter(|_| !self.shown_in_full.contains(&report.trigger)).map(|error| {
+            self.shown_in_full.push(report.trigger);
+            let shown = log.split_inclusive('\n').scan(0, |bytes, line| (*bytes += line.len(), Some(*bytes)).1);
+            let shown = shown.take_while(|&bytes| bytes <= LONGEST_LOG_ON_STDERR).last().unwrap_or(0);
+            let how_much = if shown < log.len() { ", as far as it fits" } else { "" };
+            let kept = format!(" Reports go to {} instead, for {DAYS_KEPT} days.", self.folder.path().display());
+            let kept = if files.is_some() { &kept } else { "" };
+            format!("{}whyoom: {error}. The full report is above{how_much}.{kept}\n", &log[..shown])
+        });
+        self.latest_id += 1;
+        (Entry { id: self.latest_id, files, oom: None, said: Said::Nothing }, in_full)
     }
 
     fn keep(&mut self, entry: Entry) {
@@ -176,7 +232,7 @@ impl Publisher {
             let is_first_oom = |index: usize| self.entries[index].oom.as_ref().is_some_and(|oom| oom.is_first);
             let may_go = |&index: &usize| !is_first_oom(index) && Some(index) != latest_oom;
             let Some(oldest) = (0..self.entries.len() - 1).find(may_go) else { break };
-            self.folder.remove(&self.entries.remove(oldest).files);
+            self.entries.remove(oldest).files.iter().for_each(|files| self.folder.remove(files));
         }
     }
 
@@ -186,12 +242,10 @@ impl Publisher {
         if let Some(oom) = self.ooms().next_back() {
             (oom.count, oom.catcher, oom.has_gone_on) = (oom.count + 1, failure.origin.thread, false);
         }
-        if self.spent_on_repeats > TIME_FOR_REPEATS + self.started.elapsed() / 20 {
+        if !self.budget.grants(false) {
             return String::new();
         }
-        let began = Instant::now();
         let waiting = self.rewrite_latest(make());
-        self.spent_on_repeats += began.elapsed();
         let Some((waiting, entry)) = waiting.zip(self.entries.last_mut()) else { return String::new() };
         let text = self.voice.repeated(entry, &waiting.draft.report, was_latest);
         self.waiting = may_wait.then_some(waiting);
@@ -201,11 +255,14 @@ impl Publisher {
     /// Replaces the latest OOM's report, and gives it back if that worked.
     fn rewrite_latest(&mut self, mut draft: Draft) -> Option<Waiting> {
         let index = self.latest_oom()?;
-        let Entry { files, oom: Some(oom), .. } = &mut self.entries[index] else { return None };
+        let Entry { id, files, oom: Some(oom), .. } = &mut self.entries[index] else { return None };
         draft.report.request.as_mut()?.count = oom.count;
         oom.written = (oom.count, None);
         let log = Log::new(&draft.report);
-        self.folder.write(files, &draft.report, &log.text).ok()?;
-        Some(Waiting { draft, log, files: files.clone(), is_repeat: true })
+        match files {
+            Some(files) => self.folder.write(files, &draft.report, &log.text).ok()?,
+            None => self.unwritten = Some(draft.report.clone()),
+        }
+        Some(Waiting { draft, log, id: *id })
     }
 }

@@ -150,8 +150,9 @@ impl Voice {
         }
     }
 
-    fn line(&self, text: &str, files: &Files) -> String {
-        if self.stderr == Stderr::Off { String::new() } else { format!("{text}; see {}\n", files.log.display()) }
+    fn line(&self, text: &str, files: &Option<Files>) -> String {
+        let see = files.as_ref().map_or(String::new(), |files| format!("; see {}", files.log.display()));
+        if self.stderr == Stderr::Off { String::new() } else { format!("{text}{see}\n") }
     }
 
     pub fn screen(&self, entry: &mut Entry, report: &Report) -> String {
@@ -161,7 +162,8 @@ impl Voice {
             Stderr::Full => render::log,
             Stderr::Summary => render::summary,
         };
-        format!("{}Full report: {}\n", draw(report), entry.files.log.display())
+        draw(report)
+            + &entry.files.as_ref().map_or(String::new(), |files| format!("Full report: {}\n", files.log.display()))
     }
 }
 

@@ -63,6 +63,11 @@ impl Failure {
         *self.origin.stack == *stack || (is_next && self.bytes == bytes && self.origin.stack.is_nearly(stack))
     }
 
+    pub fn is_at_the_line_of(&self, other: &Failure) -> bool {
+        let (own, other) = (&self.origin.stack, &other.origin.stack);
+        own.own_line().map_or_else(|| own == other, |line| Some(line) == other.own_line())
+    }
+
     /// Whether the two fold into one report.
     pub fn is_same(&self, other: &Failure) -> bool {
         (self.bytes, self.memory) == (other.bytes, other.memory) && self.origin.stack == other.origin.stack

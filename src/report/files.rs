@@ -1,13 +1,12 @@
-//! Finds the files of reports, and reads many at once.
+//! Reads many reports at once.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use super::load::{LoadError, has_extension, load};
+use super::find::find;
+use super::load::{LoadError, load};
 use super::{Report, Trigger};
-use crate::host::state;
 
 /// A login node is shared.
 const MOST_THREADS: usize = 8;
@@ -16,38 +15,6 @@ const MOST_THREADS: usize = 8;
 pub fn load_all(path: &Path) -> (Vec<Report>, Vec<LoadError>) {
     let (files, mut errors) = find(path);
     (load_each(&files, &mut errors, |_| {}), errors)
-}
-
-pub fn find(path: &Path) -> (Vec<PathBuf>, Vec<LoadError>) {
-    let (mut files, mut errors) = (Vec::new(), Vec::new());
-    if path.is_dir() {
-        find_under(path, &mut files, &mut errors);
-        files.sort();
-    } else {
-        // The path that the summary prints is the log's.
-        let twin = path.with_extension("json");
-        let file = if has_extension(path, "log") && twin.exists() { twin } else { path.into() };
-        match file.metadata() {
-            Ok(_) => files.push(file),
-            Err(error) => errors.push(LoadError::new(path, error)),
-        }
-    }
-    (files, errors)
-}
-
-fn find_under(folder: &Path, files: &mut Vec<PathBuf>, errors: &mut Vec<LoadError>) {
-    let entries = match fs::read_dir(folder) {
-        Ok(entries) => entries,
-        Err(error) => return errors.push(LoadError::new(folder, error)),
-    };
-    for entry in entries.flatten() {
-        let path = entry.path();
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            find_under(&path, files, errors);
-        } else if (has_extension(&path, "json") || has_extension(&path, state::EXTENSION)) && path.is_file() {
-            files.push(path);
-        }
-    }
 }
 
 /// Oldest first. `after` is given what each file held, or nothing if it could not be read.

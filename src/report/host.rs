@@ -41,6 +41,22 @@ pub struct Host {
     pub others_climb: Option<Climb>,
 }
 
+impl Host {
+    pub fn is_near_its_limit(&self) -> bool {
+        self.limit.as_ref().is_some_and(|limit| limit.share_used() >= 0.8)
+    }
+
+    /// Whether a crash with this signal can have come from a want of memory.
+    pub fn may_explain(&self, signal: i32) -> bool {
+        self.is_near_its_limit() || (signal == libc::SIGBUS && self.shared_memory.is_some_and(|it| it.is_nearly_full()))
+    }
+
+    /// It has ended on a signal that is no kill, with memory to spare.
+    pub fn has_crashed_for_another_reason(&self) -> bool {
+        self.ending.and_then(|it| it.signal).is_some_and(|signal| signal != libc::SIGKILL && !self.may_explain(signal))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {

@@ -1,9 +1,11 @@
 //! Reads saved reports. Whatever `load` returns can be drawn without a panic.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+use flate2::bufread::MultiGzDecoder;
 use serde::Deserialize;
 
 use super::{Report, SCHEMA, Timeline};
@@ -28,7 +30,9 @@ impl LoadError {
 
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path.display(), self.cause)
+        let name =
+            if self.path == Path::new(STANDARD_INPUT) { "standard input".into() } else { self.path.to_string_lossy() };
+        write!(f, "{name}: {}", self.cause)
     }
 }
 
@@ -36,21 +40,34 @@ pub(super) fn has_extension(path: &Path, wanted: &str) -> bool {
     path.extension().is_some_and(|extension| extension == wanted)
 }
 
-/// One report, the array that `whyoom report --format json` prints, or a process's state.
+pub const STANDARD_INPUT: &str = "-";
+
+/// One report, the array that `whyoom report --format json` prints, or a process's state. Any may be gzipped.
 pub fn load(path: &Path) -> Result<Vec<Report>, LoadError> {
     let reports = match has_extension(path, state::EXTENSION) {
         true => Found::open(path).map(|found| found.map(|found| found.into_report(None)).into_iter().collect()),
         false => read_within_limits(path).map_err(|error| error.to_string()).and_then(|bytes| parse(&bytes)),
     };
     let mut reports: Vec<Report> = reports.map_err(|cause| LoadError::new(path, cause))?;
-    reports.iter_mut().for_each(|report| report.file = Some(path.into()));
+    reports.iter_mut().for_each(|report| report.file = path.is_file().then(|| path.into()));
     Ok(reports)
+}
+
+/// The file's content, unpacked, and its size on the disk.
+pub(super) fn open(path: &Path) -> io::Result<(Box<dyn Read>, u64)> {
+    let file = if path == Path::new(STANDARD_INPUT) {
+        io::stdin().as_fd().try_clone_to_owned()?.into()
+    } else {
+        fs::File::open(path)?
+    };
+    let (size, mut file) = (file.metadata()?.len(), BufReader::new(file));
+    let is_packed = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    Ok((if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) }, size))
 }
 
 /// A pipe has no size to ask for, so the limit holds while reading too.
 pub fn read_within_limits(path: &Path) -> io::Result<Vec<u8>> {
-    let file = fs::File::open(path)?;
-    let (size, limit) = (file.metadata()?.len(), Bytes(LARGEST_FILE));
+    let ((file, size), limit) = (open(path)?, Bytes(LARGEST_FILE));
     if size > LARGEST_FILE {
         return Err(io::Error::other(format!("the file is too large: it has {size} bytes, and the limit is {limit}")));
     }
@@ -84,14 +101,30 @@ fn is_too_deep(json: &[u8]) -> bool {
     false
 }
 
+pub(super) const ONLY_TEXT: &str = "this is a report's text, and its .json file is not beside it. The text can be read as \
+                                    it is; everything else needs the .json file";
+/// The first keys of a report and of a state lie within this.
+pub(super) const HEAD_BYTES: usize = 16 << 10;
+
+/// Whether the start of a file has all these keys.
+pub(super) fn has_keys(bytes: &[u8], keys: [&str; 2]) -> bool {
+    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(HEAD_BYTES)]);
+    keys.iter().all(|key| head.contains(&format!("\"{key}\":")))
+}
+
+pub(super) fn is_a_state(bytes: &[u8]) -> bool {
+    has_keys(bytes, ["identity", "sketch"])
+}
+
 fn parse(bytes: &[u8]) -> Result<Vec<Report>, String> {
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
     let reports = match bytes.trim_ascii_start() {
         [] => return Err("the file is empty".into()),
+        text @ [b'{', ..] if is_a_state(text) => return Ok(vec![Found::parse(text, None)?.into_report(None)]),
         [b'{', ..] => serde_json::from_slice(bytes).map(|report| vec![report]),
         [b'[', ..] => serde_json::from_slice(bytes),
         [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => return Err("the file is in UTF-16; save it as UTF-8".into()),
-        text if text.starts_with(b"whyoom:") => return Err("this is a report's text; give its .json file".into()),
+        text if text.starts_with(b"whyoom:") => return Err(ONLY_TEXT.into()),
         _ => return Err("not a whyoom report: it is not a JSON object".into()),
     };
     let reports: Vec<Report> = reports.map_err(|error| explain(bytes, &error))?;

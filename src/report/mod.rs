@@ -6,6 +6,7 @@
 mod accounts;
 mod build;
 mod files;
+mod find;
 mod findings;
 mod host;
 mod load;
@@ -26,7 +27,8 @@ use serde::{Deserialize, Serialize};
 use crate::ledger::{Memory, PoolKind};
 pub use accounts::{DeviceProbe, ProcessProbe};
 pub use build::{Failure, Observations, Occasion, build};
-pub use files::{find, load_all, load_each, restore_chunks};
+pub use files::{load_all, load_each, restore_chunks};
+pub use find::find;
 pub use findings::{Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
 pub use load::{LoadError, load, read_within_limits};

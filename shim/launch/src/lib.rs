@@ -2,6 +2,7 @@
 
 pub mod driver;
 pub mod notice;
+mod witness;
 
 use std::ffi::c_int;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -9,6 +10,7 @@ use std::process::{Command, ExitStatus};
 use std::{io, mem, ptr};
 
 use notice::Notice;
+use witness::Witness;
 
 pub struct Ended {
     pub pid: u32,
@@ -38,11 +40,12 @@ pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> 
             libc::sigprocmask(libc::SIG_SETMASK, &mask, ptr::null_mut());
             Ok(())
         });
+        let mut witness = Witness::start(1 + command.get_args().len());
         let child = command.spawn()?.id() as libc::pid_t;
         // Whoever waits for the command to close a pipe must not wait for this process too.
-        for (first, last) in [(0, 1), (3, u32::MAX)] {
-            libc::syscall(libc::SYS_close_range, first, last, 0);
-        }
+        let mut kept = Vec::from_iter(witness.iter().map(Witness::pipe).chain([libc::STDERR_FILENO]));
+        kept.sort_unstable();
+        witness::close_all_but(&kept);
         on_start();
         let mut notice = None;
         loop {
@@ -66,7 +69,7 @@ pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> 
                 signal @ 1.. => match notice::read(&info) {
                     Some((sender, sent)) if sender == child => notice = Some(sent),
                     Some(_) => {}
-                    None => pass_on(signal, &info, child),
+                    None => pass_on(signal, &info, child, &mut witness),
                 },
                 _ => {}
             }
@@ -76,17 +79,18 @@ pub fn run(command: &mut Command, on_start: impl FnOnce()) -> io::Result<Ended> 
 
 /// The page faults of those children are in its `stat` until it is waited for itself.
 fn has_waited_for_a_child(pid: libc::pid_t) -> bool {
-    let stat = std::fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let stat = String::from_utf8_lossy(&stat);
-    stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(8)).is_some_and(|faults| faults != "0")
+    witness::field(&pid.to_string(), 11).is_some_and(|faults| faults != "0")
 }
 
-fn pass_on(signal: c_int, info: &libc::siginfo_t, child: libc::pid_t) {
+fn pass_on(signal: c_int, info: &libc::siginfo_t, child: libc::pid_t, witness: &mut Option<Witness>) {
     // SAFETY: the sender is read only for a signal that a process sent, and the other calls take numbers alone.
     unsafe {
         // A terminal signals the whole group, except that only the session's leader hears that it has hung up.
         let is_for_us_alone = match info.si_code {
-            ..=libc::SI_USER => info.si_pid() != child,
+            ..=libc::SI_USER => {
+                let is_for_all = witness.as_mut().is_some_and(|witness| witness.has_got(signal, info.si_pid()));
+                info.si_pid() != child && !(is_for_all && libc::getpgid(child) == libc::getpgrp())
+            }
             _ if signal == libc::SIGHUP => libc::getsid(0) == libc::getpid(),
             _ => signal == libc::SIGALRM || libc::getpgid(child) != libc::getpgrp(),
         };

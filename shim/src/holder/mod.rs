@@ -1,4 +1,4 @@
-//! Chooses the moment at which Python's objects are walked, and learns how Python ends.
+//! Chooses the moment at which Python's objects are walked.
 //!
 //! A report is made under the allocator's lock, where the GIL cannot be taken. So it waits, on disk, for the next of two
 //! calls that PyTorch makes with the GIL held and with none of its own locks: handing a tensor to Python, or turning a
@@ -9,7 +9,6 @@ mod links;
 mod objects;
 mod scopes;
 
-use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -21,13 +20,13 @@ use whyoom_core::publish::Ending;
 use whyoom_core::report::{Occasion, Report};
 
 use crate::arch::Entry;
-use crate::cpython::{Api, Held};
+use crate::cpython::Held;
 use crate::memory::Spare;
 use crate::pools::pytorch;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, thread_id};
-use crate::{loader, reporting};
+use crate::{loader, python_exit, reporting};
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
@@ -48,9 +47,7 @@ static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
 
 #[derive(Default)]
 pub struct Holders {
-    api: OnceLock<Option<Api>>,
     is_oom_waiting: AtomicBool,
-    watches_exit: AtomicBool,
 }
 
 impl Holders {
@@ -70,36 +67,6 @@ impl Holders {
     pub fn expect(&self, occasion: &Occasion) {
         let flag = if let Occasion::Oom(_) = occasion { &self.is_oom_waiting } else { &IS_GROWTH_WAITING };
         flag.store(true, Relaxed);
-    }
-
-    fn api(&self) -> Option<&Api> {
-        if self.api.get().is_none() {
-            _ = self.api.set(Api::find());
-        }
-        self.api.get()?.as_ref()
-    }
-
-    pub fn held<'a>(&'a self, watch: &'a Watch) -> Option<Held<'a>> {
-        self.api()?.hold(watch.stacks.interpreter()?)
-    }
-
-    fn watch_exit(&self, watch: &Watch) {
-        if let Some(python) = self.held(watch).filter(|_| !self.watches_exit.swap(true, Relaxed)) {
-            python.call_at_exit(on_python_exit);
-        }
-    }
-
-    /// From a thread that may not have the GIL. The main thread does it before its next instruction.
-    pub fn watch_exit_soon(&self, watch: &Watch) {
-        extern "C" fn on_main_thread(_: usize) -> c_int {
-            watch::observe_if_started(|watch| watch.holders.watch_exit(watch));
-            0
-        }
-        let is_running = watch.stacks.interpreter().is_some_and(|python| python.is_running());
-        if let Some(api) = self.api().filter(|_| is_running && !self.watches_exit.load(Relaxed)) {
-            // SAFETY: it needs no GIL, and the function is this library's, which is never unloaded.
-            unsafe { (api.Py_AddPendingCall)(on_main_thread, 0) };
-        }
     }
 }
 
@@ -124,7 +91,7 @@ fn on_raising(_: &Entry) {
             pytorch::note_raised();
             reporting::with_publisher(|publisher| publisher.raised_on(thread_id()));
             walk(watch, |report| report.request.is_some(), false);
-            watch.holders.watch_exit(watch);
+            Held::of(&watch.stacks).inspect(python_exit::watch);
         }
     });
 }
@@ -144,7 +111,7 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
 pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare) {
     if let Some(time) = SETTINGS.config.holder {
         let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
-        match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| watch.holders.held(watch)) {
+        match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| Held::of(&watch.stacks)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
                 draft.add_holders(&python, is_unwound, Budget { time, bytes: spare.shortage() });
@@ -154,16 +121,12 @@ pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare)
     }
 }
 
-/// Among the first of Python's exit handlers: the exception is still known, and no destructor has had the chance to hang.
-fn on_python_exit() {
-    watch::observe_if_started(|watch| {
-        if watch.holders.held(watch).is_some_and(|python| python.is_ending_on_an_oom()) {
-            if let Some((failure, moment)) = watch.verdicts.take_held_back() {
-                watch.report_late(failure, moment);
-            }
-            watch.catch_up();
-            walk(watch, |_| true, true);
-            watch.say(|publisher| publisher.finish(Ending::UncaughtOom));
-        }
-    });
+/// Python is ending on an exception that is an OOM, or that came from one.
+pub fn on_uncaught_oom(watch: &Watch) {
+    if let Some((failure, moment)) = watch.verdicts.take_held_back() {
+        watch.report_late(failure, moment);
+    }
+    watch.catch_up(true);
+    walk(watch, |_| true, true);
+    watch.say(|publisher| publisher.finish(Ending::UncaughtOom));
 }

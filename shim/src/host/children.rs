@@ -13,9 +13,25 @@ use crate::unnoticed::{Errno, wait_until};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
-/// The latest that this process has sent SIGKILL to.
-static VICTIMS: [AtomicU32; 64] = [const { AtomicU32::new(0) }; 64];
-static VICTIM_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// The latest processes that this one has sent a signal to.
+struct Targets([AtomicU32; 64], AtomicUsize);
+
+impl Targets {
+    const fn new() -> Targets {
+        Targets([const { AtomicU32::new(0) }; 64], AtomicUsize::new(0))
+    }
+
+    fn add(&self, pid: u32) {
+        self.0[self.1.fetch_add(1, SeqCst) % self.0.len()].store(pid, SeqCst);
+    }
+
+    fn all(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().take(self.1.load(SeqCst)).map(|pid| pid.load(SeqCst)).filter(|&pid| pid != 0)
+    }
+}
+
+static VICTIMS: Targets = Targets::new();
+static TOLD_TO_STOP: Targets = Targets::new();
 /// One that something else has killed, until the watcher has dealt with it. Only the first is reported.
 static KILLED: AtomicU32 = AtomicU32::new(0);
 const DEALT_WITH: u32 = u32::MAX;
@@ -24,17 +40,23 @@ pub fn is_a_request_to_stop(signal: c_int) -> bool {
     whyoom_core::host::state::REQUESTS_TO_STOP.contains(&signal)
 }
 
-pub fn killing(pid: u32) {
-    VICTIMS[VICTIM_COUNT.fetch_add(1, SeqCst) % VICTIMS.len()].store(pid, SeqCst);
+pub fn signalling(pid: u32, signal: c_int) {
+    if signal == libc::SIGKILL {
+        VICTIMS.add(pid);
+    } else if is_a_request_to_stop(signal) && IS_ON.load(SeqCst) {
+        let _errno = Errno::keep();
+        TOLD_TO_STOP.add(pid);
+        state_file::remove_unless_growing(pid);
+    }
 }
 
 fn died(pid: u32, signal: c_int) {
     let _errno = Errno::keep();
     if is_a_request_to_stop(signal) && IS_ON.load(SeqCst) {
-        state_file::remove_of_child(pid);
+        state_file::put_away(pid);
     } else if let Some(sampler) =
         SAMPLER.get().filter(|sampler| signal == libc::SIGKILL && sampler.watcher.is_running())
-        && VICTIMS.iter().all(|victim| victim.load(SeqCst) != pid)
+        && VICTIMS.all().all(|victim| victim != pid)
         && KILLED.compare_exchange(0, pid, SeqCst, SeqCst).is_ok()
     {
         sampler.watcher.bell.ring();
@@ -55,14 +77,15 @@ pub fn with_killed(report: impl FnOnce(u32) -> bool) {
 /// A job that has killed its own helpers, and then succeeds, has lost nothing.
 pub fn before_exit(status: c_int) {
     wait_until(LONGEST_WAIT, || waiting_child().is_none());
+    TOLD_TO_STOP.all().for_each(state_file::put_away);
     if status == 0 {
-        VICTIMS.iter().map(|victim| victim.load(SeqCst)).filter(|&pid| pid != 0).for_each(state_file::remove_of_child);
+        VICTIMS.all().for_each(state_file::remove_unless_growing);
     }
 }
 
 pub fn in_child() {
     KILLED.store(0, SeqCst);
-    VICTIMS.iter().take(VICTIM_COUNT.swap(0, SeqCst)).for_each(|victim| victim.store(0, SeqCst));
+    [&VICTIMS, &TOLD_TO_STOP].iter().for_each(|targets| targets.1.store(0, SeqCst));
 }
 
 /// `name(parameters before the status; parameters after it)`. A thread may be cancelled in any of these, so their frames

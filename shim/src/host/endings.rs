@@ -1,14 +1,11 @@
 //! The ways in which a process ends, or becomes another, of its own will. None of them leaves a state behind.
 
 use std::ffi::c_int;
-use std::time::Duration;
 
-use super::lookout::with_lookout;
-use super::{SAMPLER, children, is_owner, state_file};
+use super::{SAMPLER, children, failure, is_owner, state_file};
 use crate::arch::Entry;
 use crate::loader::Next;
 use crate::unnoticed::{Errno, SafeIo, on_exit};
-use crate::watch;
 
 /// Registered at load, so it runs after the job's own handlers. To register it from a hook might deadlock.
 pub fn register() {
@@ -18,16 +15,14 @@ pub fn register() {
 extern "C" fn at_exit(status: c_int, _: usize) {
     let _safe = SafeIo::begin();
     ending(status);
-    if let Some(sampler) = SAMPLER.get().filter(|_| is_owner()) {
-        watch::protect(|| {
-            with_lookout(sampler, Duration::from_millis(200), |it| it.iter().for_each(|it| it.at_exit()))
-        });
-    }
 }
 
 fn ending(status: c_int) {
     if is_owner() {
         children::before_exit(status);
+        if status != 0 {
+            failure::publish_held(None);
+        }
         state_file::remove_for_good();
     }
 }
@@ -55,7 +50,7 @@ extern "C" fn before_kill(next: &'static Next, entry: &Entry) -> usize {
     let (pid, signal) = (entry.arguments[0] as libc::pid_t, entry.arguments[1] as c_int);
     match u32::try_from(pid) {
         Ok(pid) if pid == std::process::id() && children::is_a_request_to_stop(signal) => _ = before_exec(next, entry),
-        Ok(pid) if signal == libc::SIGKILL => children::killing(pid),
+        Ok(pid @ 1..) if pid != std::process::id() => children::signalling(pid, signal),
         _ => {}
     }
     next.address()

@@ -4,16 +4,17 @@ use std::time::{Duration, Instant};
 
 use whyoom_core::config::Fault;
 use whyoom_core::host::MIB;
-use whyoom_core::host::alarms::{Action, Alarms, Work};
+use whyoom_core::host::alarms::{Alarms, Work};
 use whyoom_core::host::monitor::{Monitor, Reading};
 use whyoom_core::host::procfs::Status;
-use whyoom_core::host::state::{Freshness, Identity, State, Upkeep};
+use whyoom_core::host::state::{Freshness, Home, Identity, State, Upkeep};
 use whyoom_core::ledger::Time;
 use whyoom_core::process;
-use whyoom_core::publish::Folder;
+
 use whyoom_core::report::{Host, Reason, Refusal, Report, Sketch, Sketcher};
 
-use super::{Sampler, allocators, children, growth, objects, probes, state_file};
+use super::state_file::{self, Keeper};
+use super::{Sampler, allocators, children, crashes, growth, objects, probes};
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::{say, try_lock_for};
 use crate::watch::{self, lock};
@@ -28,7 +29,9 @@ pub struct Lookout {
     sketcher: Sketcher,
     identity: Identity,
     freshness: Freshness,
-    folder: Folder,
+    /// From the first state on.
+    keeper: Option<Keeper>,
+    home: Option<Home>,
     work: Work,
     /// Whether the process has had enough memory to be worth a file.
     is_large: bool,
@@ -44,18 +47,13 @@ pub fn tick(sampler: &Sampler) -> bool {
     if lookout.observe(sampler, None).is_none() {
         return false;
     }
-    let action = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work);
-    if action.is_some() {
+    let reason = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work);
+    if reason.is_some() {
         lookout.freshness.lost();
     }
     state_file::unless_ending(|| {
         lookout.keep_state(sampler);
-        match action {
-            Some(Action::Report(reason)) => lookout.report(sampler, reason, None, false),
-            Some(Action::ReportGrowthQuietly) => lookout.report(sampler, Reason::Growth, None, true),
-            Some(Action::WithdrawQuietReports) => _ = reporting::with_publisher(|it| it.withdraw_quiet()),
-            None => {}
-        }
+        reason.inspect(|&reason| publish(&finish(lookout.sketch_for(sampler, reason, None))));
     });
     let host = &lookout.monitor.host;
     host.job_bytes
@@ -63,14 +61,20 @@ pub fn tick(sampler: &Sampler) -> bool {
 }
 
 /// From a thread of the job's, which must not wait for ever: the watcher may need a lock that it holds.
-pub fn with_lookout(sampler: &Sampler, longest_wait: Duration, work: impl FnOnce(&mut Option<Lookout>)) {
-    if let Some(mut lookout) = try_lock_for(&sampler.lookout, longest_wait) {
-        work(&mut lookout);
-    }
+pub fn with_lookout<T>(
+    sampler: &Sampler,
+    longest_wait: Duration,
+    work: impl FnOnce(&mut Option<Lookout>) -> T,
+) -> Option<T> {
+    try_lock_for(&sampler.lookout, longest_wait).map(|mut lookout| work(&mut lookout))
+}
+
+pub fn publish(report: &Report) {
+    reporting::with_publisher(|publisher| say(&publisher.publish_host(report)));
 }
 
 /// A sketch is small enough for the reserve. Debug information is read only as far as memory can be secured for it.
-fn finish(sketch: Sketch) -> Report {
+pub fn finish(sketch: Sketch) -> Report {
     let spare = memory::secure(0, 256 << 20);
     sketch.finish_in_the_job(spare.as_ref().map_or(Some(0), memory::Spare::shortage))
 }
@@ -84,7 +88,8 @@ impl Lookout {
             sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
             identity: Identity::own(monitor.tree.ancestors.clone()),
             freshness: Freshness::default(),
-            folder: Folder::new(&SETTINGS.start_folder, &SETTINGS.config.dir),
+            keeper: None,
+            home: (!SETTINGS.config.is_dir_chosen).then(|| Home::of(&SETTINGS.folder)),
             work: Work::default(),
             is_large: false,
             monitor,
@@ -132,6 +137,7 @@ impl Lookout {
         };
         let free = || (is_watcher && allocators::name().is_none()).then(probes::free_in_glibc).flatten();
         self.monitor.observe(reading, free);
+        crashes::note(&self.monitor.host);
         self.work = Work { cpu_seconds: probes::usage().cpu_seconds, allocated_bytes: taken };
         // A worker may have put memory of its own in the place of its parent's.
         let own = growth::beyond_inherited(status.resident()).max(self.monitor.host.estimated_bytes);
@@ -158,14 +164,14 @@ impl Lookout {
         let upkeep = self.freshness.due(&self.monitor, oom_kills);
         if upkeep == Some(Upkeep::Write) || (upkeep.is_some() && !state_file::touch()) {
             let sketch = self.sketch(sampler, self.monitor.host.clone(), None);
-            state_file::write(&mut self.folder, &State { identity: self.identity.clone(), oom_kills, sketch });
+            let (is_growing, home, identity) = (self.monitor.is_growing(), self.home.clone(), self.identity.clone());
+            crashes::arm();
+            self.keeper.get_or_insert_with(Keeper::new).write(&State { is_growing, home, identity, oom_kills, sketch });
         }
     }
 
-    pub fn report(&mut self, sampler: &Sampler, reason: Reason, refusal: Option<&Refusal>, is_quiet: bool) {
-        let host = Host { reason: Some(reason), ..self.monitor.host.clone() };
-        let report = finish(self.sketch(sampler, host, refusal));
-        reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, is_quiet)));
+    pub fn sketch_for(&mut self, sampler: &Sampler, reason: Reason, refusal: Option<&Refusal>) -> Sketch {
+        self.sketch(sampler, Host { reason: Some(reason), ..self.monitor.host.clone() }, refusal)
     }
 
     /// From the readings that were taken while the child still lived.
@@ -173,14 +179,6 @@ impl Lookout {
         let host = Host { reason: Some(Reason::ChildKilled), killed_child: Some(child), ..self.monitor.host.clone() };
         let was_seen = self.monitor.members.iter().any(|member| member.pid == child);
         let report = was_seen.then(|| finish(self.sketch(sampler, host, None)));
-        let publish = |report| reporting::with_publisher(|publisher| say(&publisher.publish_host(&report, false)));
-        report.filter(|report| !report.findings.is_empty()).and_then(publish).is_some()
-    }
-
-    pub fn at_exit(&self) {
-        let work = Work { cpu_seconds: probes::usage().cpu_seconds, ..self.work };
-        if self.alarms.was_loading(&self.monitor, work) {
-            reporting::with_publisher(|publisher| publisher.withdraw_quiet());
-        }
+        report.filter(|report| !report.findings.is_empty()).inspect(publish).is_some()
     }
 }

@@ -106,9 +106,9 @@ extern "C" fn map<const KIND: u8>(
             let missing = (bytes as u64).saturating_sub(allocated);
             let is_short = probes::shared_memory().is_some_and(|space| missing > space.bytes - space.used_bytes);
             drop(errno);
-            // The map succeeds all the same, and the first write beyond the room ends the process with SIGBUS.
+
             if is_short && flags & MAP_NORESERVE == 0 {
-                failure::of_shared_memory("mmap", missing);
+                failure::of_shared_map(missing);
             }
             count(Source::SharedMemory);
         }
@@ -172,7 +172,7 @@ extern "C-unwind" fn fallocate(file: c_int, offset: i64, bytes: i64) -> c_int {
         unsafe { FALLOCATE.get::<unsafe extern "C-unwind" fn(c_int, i64, i64) -> c_int>()(file, offset, bytes) };
     let _errno = Errno::keep();
     if status == libc::ENOSPC && probes::allocated_in_shared_memory(file).is_some() {
-        failure::of_shared_memory("posix_fallocate", bytes as u64);
+        failure::of_shared_file(bytes as u64);
     }
     status
 }

@@ -7,6 +7,7 @@ mod allocators;
 mod alone;
 mod callers;
 mod children;
+mod crashes;
 mod endings;
 mod failure;
 mod growth;
@@ -35,6 +36,7 @@ use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::Errno;
 use crate::{loader, memory, watch};
+pub use failure::on_uncaught_exception;
 use lookout::Lookout;
 pub use thread::OBJECT_COUNT;
 use thread::Thread;
@@ -157,6 +159,10 @@ impl Sampler {
         let locked = || self.heap.lock().ok().map(|mut heap| work(&mut heap));
         Thread::own().locking_out(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked)).ok())??
     }
+}
+
+pub fn stacks() -> Option<&'static Stacks> {
+    Some(&SAMPLER.get()?.stacks)
 }
 
 pub fn forget_code(address: usize) {

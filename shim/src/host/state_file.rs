@@ -1,5 +1,4 @@
-//! The state's file. It is removed from `_exit`, which a signal handler may call, so that path allocates nothing and takes
-//! no lock.
+//! The state's file. It is removed from `_exit` and from a crash's handler, so that path allocates nothing and takes no lock.
 
 use std::ffi::{CStr, OsStr};
 use std::io::{Cursor, Write};
@@ -7,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{fs, mem, ptr};
+use std::{fs, ptr};
 
-use whyoom_core::host::state::{self, State};
-use whyoom_core::publish::{Folder, is_made_by_whyoom};
+use whyoom_core::host::state::{self, EXTENSION, GROWING, STOPPED, State};
+use whyoom_core::publish::{Folder, Private, is_made_by_whyoom};
 
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::wait_until;
@@ -19,29 +18,34 @@ use crate::unnoticed::wait_until;
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 static EXISTS: AtomicBool = AtomicBool::new(false);
+/// For a file system that keeps no sticky bit.
 static HAS_MADE_THE_FOLDER: AtomicBool = AtomicBool::new(false);
 static IS_WRITING: AtomicBool = AtomicBool::new(false);
 static NO_WRITES_UNTIL: AtomicU64 = AtomicU64::new(0);
 
-/// The path of a process's state, in a buffer of its own.
+/// A path, in a buffer of its own.
+#[derive(Clone)]
 struct Place([u8; 1024]);
 
-impl Place {
-    fn of(pid: u32) -> Option<Place> {
-        // SAFETY: all zeros is valid for both structures, which the calls fill in. The name ends with a NUL.
-        let (system, namespace) = unsafe {
-            let (mut system, mut namespace): (libc::utsname, libc::stat) = mem::zeroed();
-            libc::uname(&mut system);
-            libc::stat(c"/proc/self/ns/pid".as_ptr(), &mut namespace);
-            (system.nodename.map(|byte| byte as u8), namespace.st_ino)
-        };
+/// Each path that a process's state may have.
+fn places(pid: u32, extension: &str) -> impl Iterator<Item = Place> {
+    let namespace = rustix::fs::stat(c"/proc/self/ns/pid").map_or(0, |about| about.st_ino);
+    let (system, private) = (rustix::system::uname(), SETTINGS.private.places());
+    (0..if SETTINGS.config.is_dir_chosen { 1 } else { private.len() }).filter_map(move |index| {
         let mut place = Place([0; 1024]);
         let mut out = Cursor::new(&mut place.0[..1023]);
-        out.write_all(SETTINGS.folder.as_os_str().as_bytes()).and_then(|()| out.write_all(b"/")).ok()?;
-        state::write_name(&mut out, CStr::from_bytes_until_nul(&system).ok()?.to_bytes(), pid, namespace).ok()?;
-        Some(place)
-    }
+        match SETTINGS.config.is_dir_chosen {
+            true => out.write_all(SETTINGS.folder.as_os_str().as_bytes()).ok()?,
+            false => private[index].write_path(&mut out).ok()?,
+        }
+        out.write_all(b"/")
+            .and_then(|()| state::write_name(&mut out, system.nodename().to_bytes(), pid, namespace))
+            .ok()?;
+        write!(out, ".{extension}").ok().map(|()| place)
+    })
+}
 
+impl Place {
     fn text(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
     }
@@ -50,26 +54,35 @@ impl Place {
         Path::new(OsStr::from_bytes(self.text().to_bytes()))
     }
 
-    fn about(&self) -> Option<libc::stat> {
-        // SAFETY: all zeros is a valid `stat`, which the call fills in.
+    fn about(&self) -> Option<rustix::fs::Stat> {
+        rustix::fs::lstat(self.text()).ok()
+    }
+
+    /// Not a file that an earlier process with that id has left.
+    fn is_new(&self) -> bool {
+        let started = SETTINGS.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
+        self.about().is_some_and(|about| about.st_mtime >= started - 1)
+    }
+
+    fn is_of_a_growing_process(&self) -> bool {
+        let mut start = [0u8; GROWING.len()];
+        let flags = libc::O_RDONLY | libc::O_CLOEXEC | libc::O_NOFOLLOW | libc::O_NONBLOCK;
+        // SAFETY: it is a C string, and the buffer is a local. The C library's own calls could cancel the thread.
         unsafe {
-            let mut about = mem::zeroed();
-            (libc::stat(self.text().as_ptr(), &mut about) == 0).then_some(about)
+            let file = libc::syscall(libc::SYS_openat, libc::AT_FDCWD, self.text().as_ptr(), flags);
+            libc::syscall(libc::SYS_read, file, start.as_mut_ptr(), start.len());
+            libc::syscall(libc::SYS_close, file);
         }
+        start == GROWING
     }
 
     /// With the folders that whyoom made, if they are then empty.
     fn remove(mut self) {
-        // SAFETY: it is a C string.
-        unsafe { libc::unlink(self.text().as_ptr()) };
-        let mut is_ours = HAS_MADE_THE_FOLDER.load(SeqCst);
-        while let Some(slash) = self.text().to_bytes().iter().rposition(|&byte| byte == b'/') {
+        let (mut is_gone, mut is_ours) = (rustix::fs::unlink(self.text()).is_ok(), HAS_MADE_THE_FOLDER.load(SeqCst));
+        while let Some(slash) = self.text().to_bytes().iter().rposition(|&byte| byte == b'/').filter(|_| is_gone) {
             self.0[slash] = 0;
-            let is_ours = mem::take(&mut is_ours) || self.about().is_some_and(|about| is_made_by_whyoom(about.st_mode));
-            // SAFETY: as above.
-            if !is_ours || unsafe { libc::rmdir(self.text().as_ptr()) } != 0 {
-                break;
-            }
+            let is_ours = std::mem::take(&mut is_ours) || self.about().is_some_and(|it| is_made_by_whyoom(it.st_mode));
+            is_gone = is_ours && rustix::fs::rmdir(self.text()).is_ok();
         }
     }
 }
@@ -89,18 +102,43 @@ pub fn unless_ending(work: impl FnOnce()) {
     }
 }
 
-/// A failure is not worth a word in a healthy run. `whyoom run` tells if a killed job has left nothing.
-pub fn write(folder: &mut Folder, state: &State) {
-    let Some(place) = Place::of(std::process::id()) else { return };
-    // A container that has been restarted has the name of the one that was killed.
-    if !EXISTS.load(SeqCst) && place.about().is_some() {
-        let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        _ = fs::rename(place.path(), place.path().with_extension(format!("{time}.{}", state::EXTENSION)));
+/// Where the watcher puts the state.
+pub enum Keeper {
+    Chosen(Folder),
+    Private(Private),
+}
+
+impl Keeper {
+    pub fn new() -> Keeper {
+        if SETTINGS.config.is_dir_chosen {
+            return Keeper::Chosen(Folder::new(&SETTINGS.start_folder, &SETTINGS.config.dir));
+        }
+        SETTINGS.private.clear_stale();
+        Keeper::Private(SETTINGS.private.away_from(&SETTINGS.folder))
     }
-    let is_written = state.to_bytes().is_some_and(|bytes| folder.put(place.path(), &bytes).is_ok());
-    HAS_MADE_THE_FOLDER.store(folder.was_made_here(), SeqCst);
-    if !EXISTS.fetch_or(is_written, SeqCst) && !is_written {
-        folder.remove_if_empty();
+
+    /// A failure is not worth a word in a healthy run. `whyoom run` tells if a killed job has left nothing.
+    pub fn write(&mut self, state: &State) {
+        let own = || places(std::process::id(), EXTENSION);
+        let Some((first, bytes)) = own().next().zip(state.to_bytes()) else { return };
+        // A container that has been restarted has the name of the one that was killed.
+        for place in own().filter(|place| !EXISTS.load(SeqCst) && place.about().is_some()) {
+            let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+            _ = fs::rename(place.path(), place.path().with_extension(format!("{time}.{EXTENSION}")));
+        }
+        let is_written = match self {
+            Keeper::Private(private) => {
+                let path = first.path().file_name().and_then(|name| private.put(name.as_ref(), &bytes));
+                // A disk that has filled up may still have an older one.
+                path.map(|path| own().filter(|place| place.path() != path).for_each(Place::remove)).is_some()
+            }
+            Keeper::Chosen(folder) => {
+                let written = folder.put(first.path(), &bytes).inspect_err(|_| folder.remove_if_empty());
+                HAS_MADE_THE_FOLDER.store(folder.was_made_here(), SeqCst);
+                written.is_ok()
+            }
+        };
+        EXISTS.fetch_or(is_written, SeqCst);
     }
 }
 
@@ -108,7 +146,7 @@ pub fn write(folder: &mut Folder, state: &State) {
 pub fn touch() -> bool {
     // SAFETY: it is a C string, and null asks for the present time.
     let touch = |place: Place| unsafe { libc::utimensat(libc::AT_FDCWD, place.text().as_ptr(), ptr::null(), libc::AT_SYMLINK_NOFOLLOW) } == 0;
-    EXISTS.load(SeqCst) && Place::of(std::process::id()).is_some_and(touch)
+    EXISTS.load(SeqCst) && places(std::process::id(), EXTENSION).any(touch)
 }
 
 pub fn identity_of_root() -> Option<(u64, u64)> {
@@ -128,15 +166,25 @@ fn remove_until(time: u64) {
     NO_WRITES_UNTIL.fetch_max(time, SeqCst);
     wait_until(LONGEST_WAIT, || !IS_WRITING.load(SeqCst));
     if EXISTS.swap(false, SeqCst) {
-        Place::of(std::process::id()).into_iter().for_each(Place::remove);
+        places(std::process::id(), EXTENSION).for_each(Place::remove);
+        // It has outlived a request to stop.
+        places(std::process::id(), STOPPED).filter(Place::is_new).for_each(Place::remove);
     }
 }
 
-/// Not a file that an earlier process with that id has left.
-pub fn remove_of_child(pid: u32) {
-    let started = SETTINGS.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
-    let is_new = |place: &Place| place.about().is_some_and(|about| about.st_mtime >= started - 1);
-    Place::of(pid).filter(is_new).into_iter().for_each(Place::remove);
+/// For a process that the job itself has ended. If it was growing, that may have been a watchdog, and the state is evidence.
+pub fn remove_unless_growing(pid: u32) {
+    places(pid, EXTENSION).filter(|place| place.is_new() && !place.is_of_a_growing_process()).for_each(Place::remove);
+}
+
+/// For one that was told to stop. Pools end healthy workers so too, so no evidence is left where the user would see it.
+pub fn put_away(pid: u32) {
+    for (place, stopped) in places(pid, EXTENSION).zip(places(pid, STOPPED)).filter(|(place, _)| place.is_new()) {
+        match !SETTINGS.config.is_dir_chosen && place.is_of_a_growing_process() {
+            true => _ = rustix::fs::rename(place.text(), stopped.text()),
+            false => place.remove(),
+        }
+    }
 }
 
 pub fn in_child() {

@@ -121,6 +121,11 @@ impl Heap {
     }
 }
 
+/// Whether a signal handler may allocate. It may not if it has stopped its thread inside the allocator.
+pub fn is_free_for_a_handler() -> bool {
+    wait_until(Duration::from_millis(100), || !HEAP.is_locked.load(Relaxed))
+}
+
 pub fn in_child() {
     HEAP.process.store(std::process::id(), Relaxed);
     if HEAP.is_locked.load(Relaxed) {

@@ -7,6 +7,7 @@ use whyoom_core::ledger::{Event, Memory, Origin, PoolKind};
 use whyoom_core::report::Failure;
 
 use super::scope::Inside;
+use crate::python_exit;
 use crate::reporting::{self, Moment};
 use crate::settings::now;
 use crate::watch::{Watch, lock};
@@ -61,7 +62,7 @@ impl Verdicts {
         if !failure.origin.stack.python.is_empty() && !lock(&self.optional).as_ref().is_some_and(is_fresh) {
             let moment = watch.moment();
             *lock(&self.optional) = Some((failure, moment));
-            watch.holders.watch_exit_soon(watch);
+            python_exit::watch_soon(&watch.stacks);
         }
     }
 

@@ -120,7 +120,9 @@ pub fn folder(path: &Path) -> Row {
             Row(
                 Problem,
                 "folder",
-                format!("{path} cannot be written ({error}), so reports will go to stderr. Set WHYOOM_DIR"),
+                format!(
+                    "{path} cannot be written ({error}), so reports will go to stderr and to the private folder. Set WHYOOM_DIR"
+                ),
             )
         }
     }

@@ -45,6 +45,10 @@ pub fn doctor(arguments: Arguments) -> ExitCode {
     rows.extend(machine::nvml());
     rows.extend(command::examine(&arguments.command, library.as_deref().ok()));
     rows.extend(machine::limits(&config));
+    let no_state = (config.host && !config.is_dir_chosen).then(|| crate::aftermath::obstacle(&config)).flatten();
+    rows.extend(
+        no_state.map(|why| Row(Verdict::Problem, "states", format!("a kill will leave no report, since {why}"))),
+    );
     rows.push(machine::folder(&path::absolute(&config.dir).unwrap_or(config.dir)));
     let complaints = complaints.iter().map(|complaint| complaint.line.trim_start_matches("whyoom: "));
     rows.extend(complaints.map(|line| Row(Verdict::Problem, "settings", line.into())));

@@ -23,7 +23,9 @@ struct Case<'a> {
 }
 
 pub fn findings(report: &Report) -> Vec<Finding> {
-    let Some(host) = &report.host else { return Vec::new() };
+    let Some(host) = report.host.as_ref().filter(|host| !host.has_crashed_for_another_reason()) else {
+        return Vec::new();
+    };
     let case = Case { report, host };
     let mut growth: Vec<Finding> = GROWTH.iter().filter_map(|find| find(&case)).collect();
     growth.sort_by_key(|finding| Reverse(finding.bytes));
@@ -37,7 +39,7 @@ impl Case<'_> {
     fn is_short(&self) -> bool {
         self.host.reason == Some(Reason::FailedAllocation)
             || self.host.ending.is_some_and(|ending| ending.by_oom_killer)
-            || self.host.limit.as_ref().is_some_and(|limit| limit.share_used() >= 0.8)
+            || self.host.is_near_its_limit()
     }
 
     /// Whether memory that no longer rises is worth naming.

@@ -22,7 +22,7 @@ pub fn on_import(name: &CStr, address: usize) {
         IS_LOADING.fetch_or(path.to_string_lossy().contains("/cupy/cuda/"), SeqCst);
     } else if IS_LOADING.load(SeqCst) {
         watch::observe(|watch| {
-            let python = watch.holders.held(watch)?;
+            let python = Held::of(&watch.stacks)?;
             python.global("cupy.cuda", "MemoryPool")?;
             IS_LOADING.store(false, SeqCst);
             IS_UNKNOWN.store(attach(&python).is_none(), SeqCst);
