@@ -46,7 +46,7 @@ fn variable_in(environment: &str, name: &str) -> Option<String> {
 
 fn with_rank(rank: Option<u32>) -> Process {
     let host = fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
-    let command = arguments("self").unwrap_or_default();
+    let command = with_arguments("self", secrets::command).unwrap_or_default();
     Process { host: host.trim().into(), pid: std::process::id(), rank, job: job(), command }
 }
 
@@ -80,12 +80,12 @@ pub fn allocator_settings() -> Option<(String, String)> {
 }
 
 pub fn command_of(pid: u32) -> Option<String> {
-    arguments(&pid.to_string()).map(|arguments| arguments.join(" ")).filter(|command| !command.is_empty())
+    with_arguments(&pid.to_string(), secrets::program)?
 }
 
-fn arguments(pid: &str) -> Option<Vec<String>> {
+fn with_arguments<T>(pid: &str, mask: fn(&[&str]) -> T) -> Option<T> {
     let text = fs::read(format!("/proc/{pid}/cmdline")).ok()?;
-    Some(secrets::masked(String::from_utf8_lossy(&text).trim_end_matches('\0').split('\0').map(String::from).collect()))
+    Some(mask(&Vec::from_iter(String::from_utf8_lossy(&text).trim_end_matches('\0').split('\0'))))
 }
 
 pub fn has_host_pids() -> bool {

@@ -176,6 +176,16 @@ impl Stack {
         self.python.iter().any(|frame| frame.code.file.contains(path))
     }
 
+    /// Under `torch.compile(mode="reduce-overhead")`.
+    pub fn is_in_compiled_graphs(&self) -> bool {
+        self.passes_through("/torch/_inductor/cudagraph_trees.py")
+    }
+
+    /// Whatever stands between it and the driver, such as torch_memory_saver or a pool's own allocator.
+    pub fn pytorchs_allocator(&self) -> Option<&Module> {
+        self.native.iter().filter_map(|frame| frame.module).find(|module| module.is_pytorchs_allocator())
+    }
+
     /// Whether it runs under a prompt or in a notebook, where an exception ends the cell and not the process.
     pub fn is_interactive(&self) -> bool {
         let is_prompt = |frame: &PythonFrame| frame.code.file.starts_with("<python-input");
@@ -201,6 +211,29 @@ impl Stack {
     }
 }
 
+/// Makes a very deep stack short. Beyond the innermost frames, each run of frames that have come before gives way to one
+/// that counts them, so that no line is lost and two depths stay two stacks.
+pub fn fold_recursion(frames: Vec<PythonFrame>) -> Vec<PythonFrame> {
+    const DEEPEST_KEPT_WHOLE: usize = 256;
+    const INNERMOST: usize = 32;
+    if frames.len() <= DEEPEST_KEPT_WHOLE {
+        return frames;
+    }
+    let mut seen = rustc_hash::FxHashSet::default();
+    let is_new = |(index, frame): (usize, &PythonFrame)| {
+        (seen.insert((Arc::as_ptr(&frame.code), frame.line)) || index < INNERMOST, index)
+    };
+    let marked: Vec<(bool, usize)> = frames.iter().enumerate().map(is_new).collect();
+    let frame = |run: &[(bool, usize)]| match run {
+        [(_, index)] => frames[*index].clone(),
+        _ => {
+            let function = format!("{} more frames like those above", run.len());
+            PythonFrame { code: Arc::new(Code { file: "<recursion>".into(), function }), line: None }
+        }
+    };
+    marked.chunk_by(|a, b| !a.0 && !b.0).map(frame).collect()
+}
+
 /// The driver or the runtime, under its own name or one that a wheel gave it (`libcudart-d0da41ae.so.11.0`).
 pub fn is_cuda_itself(module_name: &str) -> bool {
     matches!(module_name.split(['.', '-']).next(), Some("libcuda" | "libcudart"))
@@ -211,7 +244,11 @@ pub fn is_python_library(file: &str) -> bool {
     const PLACES: [&str; 5] =
         ["/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3", "/torchinductor_"];
     let is_typed_in = ["<stdin>", "<ipython-input", "<python-input"].iter().any(|name| file.starts_with(name));
-    (file.starts_with('<') && !is_typed_in) || PLACES.iter().any(|place| file.contains(place))
+    // Inductor names each file by a hash, in whichever folder the job's settings give.
+    let hash = file.strip_suffix(".py").and_then(|file| file.rsplit('/').next()?.strip_prefix('c'));
+    let is_inductors =
+        hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(|it| matches!(it, b'a'..=b'z' | b'2'..=b'7')));
+    (file.starts_with('<') && !is_typed_in) || is_inductors || PLACES.iter().any(|place| file.contains(place))
 }
 
 #[cfg(test)]
@@ -225,6 +262,25 @@ pub(crate) mod tests {
             line: Some(line),
         };
         Arc::new(Stack::new(frames.iter().map(frame).collect(), None, vec![], false))
+    }
+
+    #[test]
+    fn deep_recursion_is_folded_with_every_line_and_the_count_kept() {
+        let [inner, recursive, outer] = &python(&[("a.py", "f", 1), ("a.py", "g", 2), ("a.py", "h", 3)]).python[..]
+        else {
+            panic!()
+        };
+        let stack = |depth| [vec![inner.clone()], vec![recursive.clone(); depth], vec![outer.clone()]].concat();
+        assert_eq!(fold_recursion(stack(200)), stack(200));
+        let folded = fold_recursion(stack(5000));
+        assert_eq!((folded.len(), &folded[0], &folded[31], &folded[33]), (34, inner, recursive, outer));
+        assert_eq!(folded[32].code.function, "4969 more frames like those above");
+    }
+
+    #[test]
+    fn inductors_files_are_a_librarys_wherever_they_are() {
+        assert!(is_python_library(&format!("/job/cache/ab/c{}.py", "ab2".repeat(17))));
+        assert!(!is_python_library("/job/cache/ab/config.py"));
     }
 
     #[test]

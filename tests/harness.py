@@ -14,12 +14,17 @@ from dev.packages import cuda, runtime_name
 PROGRAMS = Path(__file__).parent / "programs"
 CLI = TARGET / "release/whyoom"
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
-SETTINGS = ("WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")
+SETTINGS = ("WHYOOM_", "_WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")
 # No result may depend on how busy the machine is.
 PATIENT = {"WHYOOM_HOLDER": "120s"}
 MIB = 1 << 20
 TOO_MUCH = 1 << 40
 CONTEXT = 24 * MIB
+
+
+def private(folder):
+    """The private folder of the jobs that start in this one."""
+    return folder.with_name(f"{folder.name}-state") / "whyoom"
 
 
 @dataclass
@@ -41,8 +46,12 @@ class Result:
         assert len(found) == 1, f"{len(found)} {trigger} reports; status {self.status}\n{self.stdout}\n{self.stderr}"
         return found[0]
 
+    def private_files(self):
+        return sorted(path for path in private(self.folder).rglob("*") if path.is_file())
+
     def is_silent(self):
-        return "whyoom:" not in self.stderr and not (self.folder / "whyoom-reports").exists()
+        has_files = (self.folder / "whyoom-reports").exists() or self.private_files()
+        return "whyoom:" not in self.stderr and not has_files
 
 
 @dataclass
@@ -52,7 +61,8 @@ class Runner:
 
     def options(self, variables):
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(SETTINGS)}
-        environment = inherited | {"LD_LIBRARY_PATH": device()} | BYTECODE | PATIENT | variables
+        environment = inherited | {"LD_LIBRARY_PATH": device()} | BYTECODE | PATIENT
+        environment |= {"XDG_STATE_HOME": private(self.folder).parent} | variables
         environment = {name: str(value) for name, value in environment.items()}
         return {"env": environment, "cwd": self.folder, "stdin": subprocess.DEVNULL, "text": True}
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from harness import CLI, MIB, PROGRAMS, Runner, line_of
+from harness import CLI, MIB, PROGRAMS, Runner, line_of, private
 
 LEAKS, STEADY, LOADER = (PROGRAMS / f"host/{name}.py" for name in ["leaks", "steady", "loader"])
 
@@ -32,6 +32,16 @@ def resident(pid):
 def children(pid):
     listed = subprocess.run(["pgrep", "--parent", str(pid)], capture_output=True, text=True)
     return [int(child) for child in listed.stdout.split()]
+
+
+def command_of(runner):
+    """The process that `whyoom run` has started, beside the one that witnesses signals."""
+    [command] = [pid for pid in children(runner) if Path(f"/proc/{pid}/comm").read_text() != "signal-witness\n"]
+    return command
+
+
+def states(run):
+    return sorted(private(run.folder).glob("*.state"))
 
 
 def shown(run):

@@ -192,8 +192,8 @@ def test_each_healthy_job_is_silent_with_no_history_to_excuse_it(run, name):
     assert result.status == 0 and result.is_silent(), result.stderr
 
 
-def test_a_buffer_that_levels_off_gets_one_doubtful_warning_and_no_blame_for_a_later_oom(run):
-    warning, oom = run(*command(run, Case("sizes.py", "replay_buffer_then_a_spike", ""))).reports()
+def test_a_buffer_whose_bound_is_not_known_gets_one_doubtful_warning_and_no_blame_for_a_later_oom(run):
+    warning, oom = run(*command(run, Case("sizes.py", "replay_buffer_then_a_spike", "")), WHYOOM_HOLDER="off").reports()
     [finding] = warning["findings"]
     assert finding["confidence"] == "likely" and "level off" in finding["evidence"]
     assert [finding["cause"] for finding in oom["findings"]] == ["oversized-request"]

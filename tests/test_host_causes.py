@@ -135,11 +135,16 @@ def test_a_loader_that_fills_dev_shm(run, mib):
     assert mib == 100 or marked(LOADER, "the batches") in [verdict(report)[1] for report in job.warnings()]
 
 
-def test_a_map_that_dev_shm_cannot_back_is_reported_before_the_bus_error(run, heap):
+def test_a_map_that_dev_shm_cannot_back_is_reported_at_the_bus_error(run, heap):
     result = run.unchanged(*unshared(setup=SMALL_SHM), heap, "overcommit", status=-signal.SIGBUS)
     # The watcher may also see it fill, before the error comes.
-    first = result.reports("host")[0]
-    assert verdict(first) == ("shared-memory-full", marked(HEAP, "overcommit")) and first["request"]["call"] == "mmap"
+    last = result.reports("host")[-1]
+    assert verdict(last) == ("shared-memory-full", marked(HEAP, "overcommit")) and last["request"]["call"] == "mmap"
+
+
+def test_a_sparse_map_that_is_never_filled_earns_nothing(run):
+    script = "import mmap; f = open('/dev/shm/x', 'w+b'); f.truncate(1 << 30); mmap.mmap(f.fileno(), 0)[5] = 1"
+    assert run.unchanged(*unshared(setup=SMALL_SHM), python("3.12"), "-c", script).is_silent()
 
 
 def test_a_steady_job_at_its_limit_is_told_that_the_limit_is_too_low(run):
@@ -155,7 +160,7 @@ def test_a_steady_job_that_is_killed_far_from_any_limit_is_blamed_for_nothing(ru
     assert (report["findings"], report["sites"][0]["location"]["line"]) == ([], marked(STEADY, "holds"))
 
 
-def test_a_leak_is_written_down_early_and_spoken_of_while_there_is_still_time(run):
+def test_a_leak_is_spoken_of_while_there_is_still_time(run):
     with started(run, python("3.12"), LEAKS, "buffers", WHYOOM_HOST_LIMIT="600MiB") as job:
         [first, *_] = job.until(job.warnings)
         job.until(lambda: "Full report" in job.stderr)
@@ -195,15 +200,21 @@ def test_loading_that_reaches_the_limit_is_a_leak(run):
     assert verdict(first) == ("host-leak", marked(STEADY, "loads"))
 
 
-def test_a_request_beyond_any_limit(run, heap):
-    report = run.unchanged(python("3.12"), STEADY, "asks_for", str(1 << 26)).report("host")
+def test_a_request_beyond_any_limit(run):
+    report = run.unchanged(python("3.12"), STEADY, "asks_for", str(1 << 26), "raise", status=1).report("host")
     assert verdict(report) == ("oversized-request", marked(STEADY, "asks"))
     assert report["request"]["bytes"] == pytest.approx(1 << 46, abs=1)
 
 
-def test_a_failure_of_new_is_reported_and_still_thrown(each_build, heap):
-    report = each_build.unchanged(heap, "too_much_for_new").report("host")
-    assert verdict(report) == ("oversized-request", marked(HEAP, "too_much_for_new"))
+@pytest.mark.parametrize(("then", "status"), [("go on", 0), ("fail otherwise", 1)])
+def test_one_that_the_job_gets_over_earns_nothing(run, then, status):
+    assert run.unchanged(python("3.12"), STEADY, "asks_for", str(1 << 26), then, status=status).is_silent()
+
+
+def test_a_failure_of_new_is_still_thrown_and_is_reported_only_if_it_ends_the_job(each_build, heap):
+    assert each_build.unchanged(heap, "too_much_for_new").is_silent()
+    report = each_build.unchanged(heap, "dies_of_new", status=-signal.SIGABRT).report("host")
+    assert verdict(report) == ("oversized-request", marked(HEAP, "dies_of_new"))
 
 
 def test_a_failed_malloc_is_reported_with_no_address_space_left(each_build, heap):

@@ -2,12 +2,11 @@
 
 import os
 import time
-from pathlib import Path
 
 import pytest
 from dev.packages import HOST_ALLOCATORS, host_allocator, python
 from harness import MIB
-from jobs import STEADY, resident, started
+from jobs import STEADY, resident, started, states
 
 THREADS = "import os; print(len(os.listdir('/proc/self/task')), os.listdir())"
 
@@ -20,7 +19,7 @@ def test_a_small_process_gets_no_thread_and_no_file(run, command):
 def test_nor_does_a_large_one_with_the_setting_off(run):
     script = f"import time; data = b'x' * 200_000_000; time.sleep(0.5); {THREADS}"
     assert run.unchanged(python("3.12"), "-c", script, WHYOOM_HOST="off").stdout == "1 []\n"
-    assert run(python("3.12"), "-c", script).stdout == "3 ['whyoom-reports']\n"
+    assert run(python("3.12"), "-c", script).stdout == "3 []\n"
 
 
 @pytest.mark.parametrize("scenario", ["descriptors", "fork_among_threads", "odd_calls", "pthread_exit"])
@@ -40,7 +39,7 @@ def test_and_so_it_does_with_another_allocator(run, heap, name, scenario):
 def test_python_does_not_warn_of_a_fork_with_threads_and_is_watched_after_it(run, version):
     with started(run, python(version), "-Walways", STEADY, "forks") as job:
         job.ready()
-        [state], forked = run.folder.glob("whyoom-reports/*.state"), time.time()
+        [state], forked = states(run), time.time()
         job.until(lambda: state.stat().st_mtime > forked)
     assert job.stderr == ""
 
@@ -63,7 +62,7 @@ def test_a_sampled_object_keeps_its_content_its_alignment_and_pythons_count(run,
 def test_a_panic_prints_one_line_and_leaves_nothing(run, heap, place):
     result = run.unchanged(heap, "odd_calls", WHYOOM_FAULT=place)
     [line] = result.stderr.splitlines()
-    assert "no longer watched" in line and not result.files()
+    assert "no longer watched" in line and not result.files() and not states(run)
 
 
 def test_a_folder_that_cannot_be_written_costs_a_healthy_job_nothing(run, heap):
@@ -75,4 +74,4 @@ def test_memory_and_disk_stay_small_with_a_stack_for_every_block(run, heap):
         bare = resident(job.ready().process.pid)
     with started(run, heap, "many_stacks") as job:
         assert resident(job.ready().process.pid) < bare + 32 * MIB
-        assert 0 < sum(map(os.path.getsize, Path(run.folder).glob("whyoom-reports/*"))) < 16 * MIB
+        assert 0 < sum(map(os.path.getsize, states(run))) < 16 * MIB

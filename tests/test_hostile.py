@@ -29,7 +29,7 @@ def debug(tmp_path):
 def test_vfork_posix_spawn_and_exec_while_threads_allocate_and_report(each_build, job):
     result = each_build.unchanged(job, "spawn_among_threads")
     assert "failures = 0" in result.stdout and result.stderr.count("Full report") == 2
-    assert live(result.reports("oom")[-1]) == {(0, "unpooled"): [100]} and not result.files("*.state")
+    assert live(result.reports("oom")[-1]) == {(0, "unpooled"): [100]} and not result.private_files()
 
 
 def test_allocation_in_constructors_destructors_and_at_a_threads_exit(each_build, job):
@@ -45,7 +45,7 @@ def test_an_exception_or_a_longjmp_leaves_a_hook_and_later_calls_still_count(eac
 
 def test_every_kind_of_report_from_a_thread_with_64_kib_of_stack(each_build, job):
     result = each_build.unchanged(job, "on_a_small_stack", WHYOOM_GROWTH="100MiB")
-    assert {report["trigger"] for report in result.reports()} == {"growth", "host", "oom"}
+    assert {report["trigger"] for report in result.reports()} == {"growth", "oom"}
 
 
 def test_a_file_that_takes_the_place_of_a_closed_stderr_is_not_written_to(each_build, job):
@@ -74,14 +74,14 @@ def test_a_working_folder_that_is_deleted_stays_so(run, job):
 def test_on_a_full_disk_the_report_goes_to_stderr_and_nothing_is_left(run, job):
     fill = "mkdir -p disk && mount -t tmpfs -o size=64k none disk && cd disk && head -c 64k /dev/zero > filler"
     result = run.unchanged(*unshared(setup=fill), "sh", "-c", f"{job} large_and_failing; ls")
-    assert result.stderr.count("No space left on device") == 2 and result.stdout.endswith("\nfiller\n")
+    assert result.stderr.count("No space left on device") == 1 and result.stdout.endswith("\nfiller\n")
 
 
 @pytest.mark.parametrize("second", ["the same", "a copy"])
 def test_the_library_listed_twice_reports_once(run, job, second):
     again = run.shim if second == "the same" else shutil.copy(run.shim, run.folder / "libwhyoom-copy.so")
     result = run(job, "large_and_failing", LD_PRELOAD=f"{run.shim}:{again}")
-    assert result.stdout == run.bare(job, "large_and_failing").stdout and len(result.files()) == 4
+    assert result.stdout == run.bare(job, "large_and_failing").stdout and len(result.files()) == 2
     assert live(result.report("oom")) == {(0, "unpooled"): [1] + 200 * [MIB]}
 
 
@@ -127,7 +127,7 @@ def test_files_are_private_and_follow_no_planted_link(run, job):
     victim = run.folder / "victim"
     victim.write_text("mine")
     os.utime(victim, (5, 5))
-    result = run("sh", "-c", f"umask 0; exec {job} plant_links")
+    result = run("sh", "-c", f"umask 0; exec {job} plant_links", WHYOOM_DIR="whyoom-reports")
     assert (victim.read_text(), victim.stat().st_mtime, (run.folder / "not-there").exists()) == ("mine", 5, False)
     assert [stat.S_IMODE(path.lstat().st_mode) for path in result.files() if not path.is_symlink()] == [0o600] * 2
 
@@ -148,7 +148,7 @@ def test_no_file_holds_a_variable_or_a_secret_argument(run, job):
     result = run(job, "large_and_failing", *arguments, ANYTHING="hunter2", HF_TOKEN="hunter2", WHYOOM_STDERR="full")
     assert not any("hunter2" in text for text in [result.stderr, *(path.read_text() for path in result.files())])
     shown = ["--wandb-api-key", "***", "--data=s3://ann:***@store/set", "--tokenizer", "gpt2"]
-    assert [json.loads(path.read_text())["process"]["command"][2:] for path in result.files("*.json")] == [shown] * 2
+    assert [json.loads(path.read_text())["process"]["command"][2:] for path in result.files("*.json")] == [shown]
 
 
 def test_64_threads_and_ten_million_operations_end_with_the_devices_own_books(run, job):

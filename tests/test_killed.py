@@ -11,13 +11,9 @@ from pathlib import Path
 import pytest
 from dev.packages import python, pytorch
 from harness import CLI, MIB, pool
-from jobs import LEAKS, STEADY, children, marked, resident, shown, started, unshared, verdict
+from jobs import LEAKS, STEADY, children, command_of, marked, resident, shown, started, states, unshared, verdict
 
 FIXTURES = Path(__file__).parent / "fixtures"
-
-
-def states(run):
-    return sorted(run.folder.glob("whyoom-reports/*.state"))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -100,9 +96,10 @@ def test_a_damaged_state_is_named(run, damage):
 @pytest.mark.parametrize(
     ("how", "status"), [("return", 0), ("error", 3), ("_exit", 0), ("exec", 0), ("interrupt", -signal.SIGINT)]
 )
-def test_a_process_that_ends_by_itself_leaves_nothing(run, how, status):
-    result = run(python("3.12"), STEADY, "ends", how, WHYOOM_DIR="out/of/here")
-    assert (result.status, list(run.folder.iterdir())) == (status, [])
+@pytest.mark.parametrize("settings", [{}, {"WHYOOM_DIR": "out/of/here"}], ids=["private", "chosen"])
+def test_a_process_that_ends_by_itself_leaves_nothing(run, how, status, settings):
+    result = run(python("3.12"), STEADY, "ends", how, **settings)
+    assert (result.status, list(run.folder.iterdir()), result.private_files()) == (status, [], [])
 
 
 def test_nor_do_workers_however_the_job_ends_them(run):
@@ -112,7 +109,7 @@ def test_nor_do_workers_however_the_job_ends_them(run):
 
 def test_a_folder_that_was_there_stays(run):
     (run.folder / "whyoom-reports").mkdir()
-    assert run(python("3.12"), STEADY, "ends", "return").files() == []
+    assert run(python("3.12"), STEADY, "ends", "return", WHYOOM_DIR="whyoom-reports").files() == []
     assert (run.folder / "whyoom-reports").is_dir()
 
 
@@ -131,7 +128,7 @@ def test_run_prints_the_report_and_blames_the_oom_killer_only_on_the_cgroups_wor
     command = [CLI, "run", "sh", "-c", inner, "sh", python("3.12"), LEAKS, "buffers"]
     with started(run, *start, *command, LD_PRELOAD="") as job:
         job.until(lambda: states(run))
-        [child] = children(job.process.pid)
+        child = command_of(job.process.pid)
         job.until(lambda: resident(child) > 150 * MIB)
         os.kill(child, signal.SIGSTOP)
         (tree / "sys/fs/cgroup/memory.events").write_text(f"oom_kill {kills}\n")
@@ -151,7 +148,7 @@ def test_run_reports_a_kill_behind_a_shell_and_not_another_jobs(run):
         stranger = other.ready().kill()["process"]["pid"]
     script = f"{python('3.12')} {STEADY} waits; exit $?"
     with started(run, CLI, "run", "sh", "-c", script, LD_PRELOAD="") as job:
-        [trainer] = children(*children(job.ready().process.pid))
+        [trainer] = children(command_of(job.ready().process.pid))
         os.kill(trainer, signal.SIGKILL)
         assert job.process.wait(60) == 137
     assert f"ended abruptly (pid {trainer})" in job.stderr and f"pid {stranger}" not in job.stderr

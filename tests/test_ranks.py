@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 from dev.packages import pytorch
 from harness import CLI, MIB, PROGRAMS, line_of
-from jobs import shown, until
+from jobs import shown, states, until
 from terminal import on_a_terminal
 
 RANKS = "pytorch/ranks.py"
@@ -145,7 +145,7 @@ def test_two_jobs_at_once_in_one_folder_are_not_mixed(run, rank):
 def test_a_killed_rank_is_on_its_gpu_too(run, rank):
     ranks = [({"RANK": own, "CUDA_VISIBLE_DEVICES": 1 - own}, "0:100", "wait") for own in range(2)]
     with waiting(run, rank, *ranks, SIM_DEVICES=2) as started:
-        until((run.folder / "whyoom-reports").exists)
+        until(lambda: states(run))
         until(lambda: sum(bool(report["devices"]) for report in shown(run)) == 2)
         started[1].kill()
         started[1].wait()

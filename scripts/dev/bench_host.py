@@ -111,7 +111,7 @@ def footprint(shim: Path, folder: str) -> bool:
     program = Path(folder) / "heap"
     subprocess.run(["g++", "-g", "-w", ROOT / "tests/programs/host/heap.cpp", "-o", program, "-pthread"], check=True)
     sizes = []
-    for variables in [{}, {"LD_PRELOAD": str(shim)}]:
+    for variables in [{}, {"LD_PRELOAD": str(shim), "WHYOOM_DIR": "whyoom-reports"}]:
         command: list[str | Path] = [program, "many_stacks"]
         with subprocess.Popen(command, env=os.environ | variables, cwd=folder, stdout=subprocess.PIPE) as job:
             assert job.stdout and job.stdout.readline()

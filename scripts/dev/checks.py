@@ -113,15 +113,16 @@ def dies_of(cause: str, holder: str | None = None, *, is_warned: bool = True) ->
             raise Failed("it took too long") from None
         (job.folder / "stderr").write_bytes(done.stderr)
         warnings, ooms = job.reports("growth"), job.reports("oom")
-        if bool(warnings) != is_warned or len(ooms) != 1:
+        # cuDNN may be refused a workspace just before the end, and do without.
+        if bool(warnings) != is_warned or not ooms or any(it["request"]["outcome"] == "fatal" for it in ooms[:-1]):
             counts = f"{len(warnings)} growth and {len(ooms)} OOM reports"
             raise Failed(f"{counts}; exit status {done.returncode}: {done.stderr[-400:]!r}")
-        for report in warnings[:1] + ooms:
+        for report in warnings[:1] + ooms[-1:]:
             found = [(finding["cause"], finding["holder"]) for finding in report["findings"]]
             if found[:1] != [(cause, holder)] or report["notes"]:
                 raise Failed(f"the {report['trigger']} report has {found}, and the notes {report['notes']}")
-        if ooms[0]["request"]["outcome"] != "fatal":
-            raise Failed(f"the outcome is {ooms[0]['request']['outcome']}")
+        if ooms[-1]["request"]["outcome"] != "fatal":
+            raise Failed(f"the outcome is {ooms[-1]['request']['outcome']}")
         warned = f", warned of at step {warnings[0]['growth']['steps']}" if warnings else ""
         return cause + (f", held by {holder}" if holder else "") + warned
 

@@ -21,3 +21,8 @@ def real_gpu() -> str | None:
     nvml.nvmlSystemGetDriverVersion(driver, len(driver))
     nvml.nvmlSystemGetCudaDriverVersion_v2(ctypes.byref(cuda))
     return f"{name.value.decode()}, driver {driver.value.decode()}, CUDA {cuda.value // 1000}.{cuda.value % 1000 // 10}"
+
+
+def cuda_major(gpu: str) -> int:
+    """Of the newest CUDA that the driver of this `real_gpu` can run."""
+    return int(gpu.rsplit("CUDA ", 1)[1].split(".")[0])

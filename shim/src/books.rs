@@ -11,6 +11,7 @@ use whyoom_core::diagnose::warning;
 use whyoom_core::ledger::{Alarm, Backlog, Chunk, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
 use whyoom_core::report::Occasion;
 
+use crate::holder::Warning;
 use crate::pools::allocators::Place;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
@@ -203,9 +204,9 @@ impl Watch {
             let snapshot = self.books.ledger().snapshot().devices.remove(&device).unwrap_or_default();
             warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
         });
-        self.books.ledger().looked(device, growth.map(|growth| growth.to_bytes - growth.from_bytes));
-        if let Some(growth) = growth {
-            self.report(&Occasion::Growth(device, growth));
+        match growth {
+            Some((growth, addresses)) => self.holders.warnings.give(self, Warning { device, due, growth, addresses }),
+            None => self.books.ledger().looked(device, None),
         }
     }
 }

@@ -70,6 +70,11 @@ impl Watch {
         });
     }
 
+    /// On a thread that has the GIL and none of PyTorch's locks. The report waits for the walk, which must follow.
+    pub fn report_before_a_walk(&self, occasion: &Occasion) {
+        self.with_reporter(|reporter| say(&self.publish(reporter, occasion, true, self.moment(), |_| None)));
+    }
+
     /// For a failure that TensorFlow, JAX or CuPy will raise as an exception. No walk of Python's objects follows.
     pub fn report_raised(&self, failure: Failure, note: Option<String>) {
         self.publish_raised(failure, || self.moment(), note);
@@ -222,7 +227,7 @@ pub fn abandon() {
 extern "C" fn at_exit(status: c_int, _: usize) {
     watch::observe_if_started(|watch| {
         if status != 0 {
-            watch.plan_search.report_if_last(watch);
+            pytorch::report_if_last(watch);
         }
         if SETTINGS.config.at_exit {
             watch.report(&Occasion::Exit);

@@ -1,6 +1,7 @@
 //! There is no trend and the request is ordinary: the job needs more than there is.
 
 use super::case::Case;
+use super::graph_pools::Private;
 use super::split::{self, Part};
 use super::terms;
 use crate::framework::Framework;
@@ -27,7 +28,8 @@ pub fn find(case: &Case) -> Option<Finding> {
             let parts = split.named().into_iter().filter(|&(_, bytes)| bytes > 0);
             let parts: Vec<String> = parts.map(|(name, bytes)| format!("{} {name}", Bytes(bytes))).collect();
             evidence += &format!(" So far it has {}.", parts.join(", "));
-            let idle = case.device.ledger.cached_bytes;
+            let private = case.failed_pool().map_or(0, |pool| Private::of(case).idle_in(pool));
+            let idle = case.device.ledger.cached_bytes.saturating_sub(private);
             let setting = case.expandable_segments().filter(|_| idle >= case.noticeable());
             let besides = setting.map(|setting| format!(" {setting} would win back up to {} in gaps.", Bytes(idle)));
             advice(case, split) + &besides.unwrap_or_default()

@@ -1,6 +1,7 @@
 //! The pool that failed has free bytes that cover the request, but no hole that it can use.
 
 use super::case::{Blame, Case, LIKELY};
+use super::graph_pools::Private;
 use super::terms;
 use crate::render::counted;
 use crate::report::{Chunk, Finding, Pool};
@@ -8,7 +9,10 @@ use crate::units::Bytes;
 
 pub fn find(case: &Case) -> Option<Finding> {
     let pool = case.failed_pool()?;
-    let (idle, largest, wanted) = (pool.cached_bytes()?, pool.largest_free_chunk_bytes?, case.wanted());
+    let private = Private::of(case);
+    let holes = || pool.chunks.iter().filter(|chunk| chunk.origin.is_none() && !private.has(chunk));
+    let (idle, wanted) = (pool.cached_bytes()?.saturating_sub(private.idle_in(pool)), case.wanted());
+    let largest = holes().map(|hole| hole.bytes).max()?;
     let idle_elsewhere = case.device.ledger.cached_bytes - idle;
     let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.room() - idle_elsewhere };
     // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
@@ -22,7 +26,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     let mut finding = if largest >= wanted {
         let evidence = format!(
             "{free}, with a hole of {} that it could not use: the hole is another stream's, waits for an event, or is \
-             in a private pool such as a CUDA graph's.",
+             in a private pool such as a torch.cuda.MemPool.",
             Bytes(largest),
         );
         let mut fix =
@@ -35,9 +39,9 @@ pub fn find(case: &Case) -> Option<Finding> {
         if settings.contains("max_split_size_mb") {
             fix += &format!(" max_split_size_mb in {variable} also keeps large holes from being split.");
         }
-        Finding { confidence: LIKELY.into(), ..case.blaming("fragmentation", &pinners(pool), evidence, fix) }
+        Finding { confidence: LIKELY.into(), ..case.blaming("fragmentation", &pinners(pool, &private), evidence, fix) }
     } else {
-        let holes = counted(pool.chunks.iter().filter(|chunk| chunk.origin.is_none()).count() as u64, "hole");
+        let holes = counted(holes().count() as u64, "hole");
         let harm = if pool.limit_bytes.is_some() { "them from joining" } else { "their regions from being given back" };
         let evidence = format!(
             "{free}, but in {holes}, the largest of {}, and {} was wanted. Tensors beside the holes keep {harm}.",
@@ -50,16 +54,18 @@ pub fn find(case: &Case) -> Option<Finding> {
             Some(setting) => format!("{setting} Or make {in_code}"),
             None => format!("Make {in_code}"),
         };
-        case.blaming("fragmentation", &pinners(pool), evidence, fix)
+        case.blaming("fragmentation", &pinners(pool, &private), evidence, fix)
     };
     finding.bytes = idle;
     Some(finding)
 }
 
 /// Each hole is blamed on the chunks beside it, and a region that is all hole on whoever took it.
-fn pinners(pool: &Pool) -> Vec<Blame> {
+fn pinners(pool: &Pool, private: &Private) -> Vec<Blame> {
     let mut blames = Vec::new();
-    for (index, hole) in pool.chunks.iter().enumerate().filter(|(_, chunk)| chunk.origin.is_none()) {
+    for (index, hole) in
+        pool.chunks.iter().enumerate().filter(|(_, chunk)| chunk.origin.is_none() && !private.has(chunk))
+    {
         let beside = [index.wrapping_sub(1), index + 1].into_iter().filter_map(|index| pool.chunks.get(index));
         let beside: Vec<&Chunk> = beside.filter(|chunk| chunk.region == hole.region).collect();
         let blame = |chunk: &&Chunk| {

@@ -5,6 +5,7 @@ mod awaiting_gc;
 mod case;
 mod does_not_fit;
 mod fragmentation;
+mod graph_pools;
 mod held_by_exception;
 pub mod host;
 mod missing_no_grad;
@@ -41,12 +42,21 @@ const LEAKS: [&[Cause]; 2] = [
     &[held_by_exception::find, awaiting_gc::find],
     &[retained_graph::find, missing_no_grad::find, accumulating_tensors::find, native_leak::find],
 ];
-const OUTSIDE: &[Cause] =
-    &[other_process::find, wrong_device::find, starved_by_pool::find, pool_limit::find, fragmentation::find];
+const OUTSIDE: &[Cause] = &[
+    other_process::find,
+    wrong_device::find,
+    starved_by_pool::find,
+    pool_limit::find,
+    graph_pools::find,
+    fragmentation::find,
+];
 
 /// For a finding that is added later: whether it goes before one with this cause.
 pub fn is_outranked_by_other_processes(cause: &str) -> bool {
-    matches!(cause, "other-process" | "starved-by-pool" | "fragmentation" | "oversized-request" | "does-not-fit")
+    matches!(
+        cause,
+        "other-process" | "starved-by-pool" | "graph-pools" | "fragmentation" | "oversized-request" | "does-not-fit"
+    )
 }
 
 /// What a diagnosis needs beside the report.

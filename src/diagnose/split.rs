@@ -1,11 +1,13 @@
 //! Sorts a PyTorch job's memory by what it is for.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use crate::ledger::{Chunk, DeviceSnapshot};
 use crate::report::{Failure, Split};
 use crate::shape::Shape;
-use crate::stack::{Role, Stack};
+use crate::stack::{Role, Stack, is_python_library};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Part {
@@ -39,13 +41,19 @@ impl Parts {
         let mut is_gradient =
             |bytes| without_gradient.get_mut(&bytes).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
         let mut parts = Parts::default();
-        let mut exact_gradients = 0;
+        let (mut exact_gradients, mut sharded) = (0, FxHashMap::default());
         parts.split.workspace_bytes = device.unpooled.iter().map(|(_, region)| region.bytes).sum();
         for (address, chunk) in device.chunks() {
             let Chunk { bytes, shape, is_weight, ref origin, .. } = *chunk;
+            let in_fsdp = *sharded.entry(Arc::as_ptr(&origin.stack)).or_insert_with(|| in_fsdp(&origin.stack));
             let part = match origin.stack.role {
                 _ if is_weight && origin.stack.passes_through("/nn/parallel/distributed.py") => Part::Gradients,
                 _ if is_weight => Part::Weights,
+                _ if in_fsdp == Some(Part::Gradients) => {
+                    exact_gradients += chunk.tensor_bytes();
+                    Part::Gradients
+                }
+                _ if in_fsdp.is_some() => Part::Weights,
                 _ if device.pinned.contains_key(address) => Part::Activations,
                 Role::Backward if is_gradient(chunk.tensor_bytes()) => {
                     exact_gradients += chunk.tensor_bytes();
@@ -59,7 +67,8 @@ impl Parts {
         if let Some(Failure { origin, shape, .. }) = failure {
             let is_gradient =
                 origin.stack.role == Role::Backward && shape.is_some_and(|shape| is_gradient(shape.bytes()));
-            parts.of_request = Some(if is_gradient { Part::Gradients } else { by_stack(&origin.stack, *shape) });
+            let part = if is_gradient { Part::Gradients } else { by_stack(&origin.stack, *shape) };
+            parts.of_request = in_fsdp(&origin.stack).or(Some(part));
             let is_making_moments = origin.stack.python.first().is_some_and(|frame| {
                 let (file, function) = (&frame.code.file, &frame.code.function);
                 let name = file.rsplit_once("/torch/optim/").map(|(_, name)| name);
@@ -82,6 +91,16 @@ impl Parts {
             Part::Other => &mut self.split.other_bytes,
         }
     }
+}
+
+/// FSDP reduces a whole group's gradients into one flat buffer, and gathers its weights into another.
+fn in_fsdp(stack: &Stack) -> Option<Part> {
+    let library = stack.python.iter().map(|frame| &frame.code).take_while(|code| is_python_library(&code.file));
+    library.filter(|code| code.file.contains("/torch/distributed/") && code.file.contains("/fsdp/")).find_map(|code| {
+        let has = |word| code.function.contains(word);
+        let gradients = has("reduce").then_some(Part::Gradients);
+        gradients.or((has("all_gather") || has("unshard")).then_some(Part::Weights).filter(|_| !has("grad")))
+    })
 }
 
 fn by_stack(stack: &Stack, shape: Option<Shape>) -> Part {

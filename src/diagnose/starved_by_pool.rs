@@ -1,6 +1,7 @@
 //! The caller that failed is not the pool that holds the device's memory idle.
 
 use super::case::Case;
+use super::graph_pools::Private;
 use super::terms;
 use crate::framework::Framework;
 use crate::report::Finding;
@@ -10,7 +11,10 @@ pub fn find(case: &Case) -> Option<Finding> {
     let request = case.report.request.as_ref()?;
     let pools = case.device.pools.iter().zip(case.snapshot.pools.keys());
     let others = pools.filter(|(pool, _)| request.pool.as_ref() != Some(&pool.name));
-    let others = others.filter_map(|(pool, kind)| Some((pool.cached_bytes()?, pool, kind.framework())));
+    let private = Private::of(case);
+    let others = others.filter_map(|(pool, kind)| {
+        Some((pool.cached_bytes()?.saturating_sub(private.idle_in(pool)), pool, kind.framework()))
+    });
     let (idle, pool, framework) = others.max_by_key(|&(idle, ..)| idle)?;
     // Every pool has some idle memory in regions that it could not give back.
     let is_enough = case.gain(idle) >= case.shortfall().max(1) && idle >= case.noticeable().min(32 << 20);

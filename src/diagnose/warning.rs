@@ -1,17 +1,26 @@
 //! Decides whether what has piled up so far is worth a growth report.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::trend::{self, Kind, Trend};
-use crate::ledger::{DeviceSnapshot, Due};
+use crate::framework::Framework;
+use crate::ledger::{DeviceSnapshot, Due, Track};
 use crate::report::{Growth, StepKind};
-use crate::stack::Role;
+use crate::stack::{Role, is_python_library};
 use crate::torch::Reader;
 
-/// `is_one_graph` says whether the pinned chunks of a trend hang from one node.
-pub fn growth(device: &DeviceSnapshot, due: Due, is_one_graph: impl FnOnce(&Trend) -> bool) -> Option<Growth> {
+/// `is_one_graph` says whether the pinned chunks of a trend hang from one node. Also gives the addresses of the chunks.
+pub fn growth(
+    device: &DeviceSnapshot,
+    due: Due,
+    is_one_graph: impl FnOnce(&Trend) -> bool,
+) -> Option<(Growth, FxHashSet<u64>)> {
     let mut trends = trend::find(device);
     trends.retain(|trend| trend.is_rising && trend.track.piled() > 0);
+    if !due.is_chosen {
+        let (layers, caches) = (most_equal_weights(device), key_value_caches(&trends));
+        trends.retain(|trend| !is_set_up(trend, layers) && !caches.contains(&std::ptr::from_ref(trend.track)));
+    }
     if !due.is_urgent {
         // A training step that unrolls a recurrence has run no backward pass yet either.
         let largest = trends.iter().filter(|trend| trend.kind == Kind::UnusedGraphs).max_by_key(|trend| trend.bytes);
@@ -36,7 +45,37 @@ pub fn growth(device: &DeviceSnapshot, due: Due, is_one_graph: impl FnOnce(&Tren
         .filter(|(address, _, made)| !in_trends.contains(address) && *made < lead.track.climb.older.time)
         .map(|(_, bytes, _)| bytes)
         .sum();
-    Some(Growth { from_bytes, to_bytes: from_bytes + piled, steps: lead.steps, step_kind: lead.step_kind })
+    Some((Growth { from_bytes, to_bytes: from_bytes + piled, steps: lead.steps, step_kind: lead.step_kind }, in_trends))
+}
+
+/// About as many as the model has layers, or a small multiple.
+fn most_equal_weights(device: &DeviceSnapshot) -> usize {
+    let mut counts: FxHashMap<u64, usize> = FxHashMap::default();
+    device
+        .chunks()
+        .filter(|(_, chunk)| chunk.is_weight)
+        .for_each(|(_, it)| *counts.entry(it.tensor_bytes()).or_default() += 1);
+    counts.into_values().max().unwrap_or(0)
+}
+
+/// Data that is being loaded, or a buffer or two for each layer. A server fills the device so on purpose.
+fn is_set_up(trend: &Trend, layers: usize) -> bool {
+    let is_for_the_layers = trend.is_idle && !trend.is_swelling && trend.pieces.len() <= 2 * layers;
+    trend.framework() == Some(Framework::PyTorch) && (trend.is_filling || is_for_the_layers)
+}
+
+/// Tensors that get longer with each token: under a library's `generate`, or at one line in several layers with no training.
+fn key_value_caches(trends: &[Trend]) -> FxHashSet<*const Track> {
+    let swelling = || trends.iter().filter(|trend| trend.is_swelling && trend.step_kind == StepKind::Site);
+    let mut layers = FxHashMap::<_, usize>::default();
+    swelling().for_each(|trend| *layers.entry(trend.track.stack.python.first()).or_default() += 1);
+    let is_cache = |trend: &&Trend| {
+        let stack = &trend.track.stack;
+        let mut libraries = stack.python.iter().filter(|frame| is_python_library(&frame.code.file));
+        (stack.role == Role::Model && layers[&stack.python.first()] > 1)
+            || libraries.any(|frame| frame.code.function.ends_with("generate"))
+    };
+    swelling().filter(is_cache).map(|trend| std::ptr::from_ref(trend.track)).collect()
 }
 
 /// Follows the graph from the node that saved the trend's newest chunk, to see whether it leads to the older ones.

@@ -2,6 +2,7 @@
 //!
 //! `walk` reaches the objects, `claims` gives each chunk to one of them, and `path` writes the way there.
 
+mod buffers;
 mod claims;
 mod path;
 mod walk;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ledger::DeviceSnapshot;
+pub use buffers::{Allowance, Buffer};
 use walk::Tree;
 
 /// The address of a Python object.

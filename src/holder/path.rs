@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::walk::Tree;
 use super::{Hold, Kind, Link, Object, Python};
+use crate::secrets;
 
 const LONGEST: usize = 100;
 /// Where `nn.Module` keeps what reads as its attributes.
@@ -90,9 +91,9 @@ fn write(first: Clause, links: Vec<Link>) -> String {
     let (mut done, mut clause) = (Vec::new(), first);
     for link in links {
         match link {
-            Link::Attribute(name) => clause.text += &format!(".{name}"),
+            Link::Attribute(name) => clause.text += &format!(".{}", secrets::text(&name)),
             Link::Index(index) => clause.text += &format!("[{index}]"),
-            Link::Key(key) => clause.text += &format!("[{key}]"),
+            Link::Key(key) => clause.text += &format!("[{}]", secrets::text(&key)),
             Link::Local { name, function } => {
                 done.push(std::mem::replace(&mut clause, Clause { text: name, function: Some(function) }));
             }

@@ -36,7 +36,14 @@ pub struct Alarms {
 }
 
 impl Alarms {
-    pub fn check(&mut self, monitor: &Monitor, config: &Config, work: Work) -> Option<Reason> {
+    /// `is_excused` is asked about growth that would otherwise be reported.
+    pub fn check(
+        &mut self,
+        monitor: &Monitor,
+        config: &Config,
+        work: Work,
+        is_excused: impl FnOnce(u64) -> bool,
+    ) -> Option<Reason> {
         let host = &monitor.host;
         let own = || monitor.sites.iter().filter_map(|site| site.climb).chain(host.unexplained_climb);
         let climbs = || own().chain(host.copied_climb);
@@ -50,7 +57,7 @@ impl Alarms {
         let own_rise = own().map(|climb| climb.bytes).sum();
         (self.near_limit(monitor, own_rise, is_rising, has_settled))
             .or_else(|| self.shared_memory(monitor))
-            .or_else(|| self.growth(monitor, config))
+            .or_else(|| self.growth(monitor, config, is_excused))
     }
 
     fn has_worked_since_the_rise(&self, work: Work) -> bool {
@@ -90,7 +97,7 @@ impl Alarms {
         is_due.then_some(Reason::SharedMemory)
     }
 
-    fn growth(&mut self, monitor: &Monitor, config: &Config) -> Option<Reason> {
+    fn growth(&mut self, monitor: &Monitor, config: &Config, is_excused: impl FnOnce(u64) -> bool) -> Option<Reason> {
         let host = &monitor.host;
         let is_sustained = |climb: &Climb| climb.seconds >= SUSTAINED_SECONDS && climb.rises >= SUSTAINED_RISES;
         let sites =
@@ -110,7 +117,7 @@ impl Alarms {
             || climbs().any(|climb| climb.seconds >= LONGER_THAN_LOADING_SECONDS)
             || [idle, copied].into_iter().flatten().any(|climb| climb.bytes >= risen / 2)
             || sites().any(|site| site.bytes >= risen / 4 && site.piles[0].stack.passes_through("/matplotlib/"));
-        let is_due = is_no_loading && risen >= 2 * self.reported;
+        let is_due = is_no_loading && risen >= 2 * self.reported && !is_excused(risen);
         is_due.then(|| (self.reported = risen, Reason::Growth).1)
     }
 }

@@ -1,11 +1,12 @@
 //! One device's running totals, and the triggers that watch them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::address_map::AddressMap;
 use super::few::Few;
 use super::tracks::Tracks;
 use super::{Chunk, DriverPool, Origin, PoolKind};
+use crate::chunk_map::Span;
 use crate::history::History;
 
 #[derive(Debug, PartialEq)]
@@ -31,6 +32,10 @@ pub struct Due {
     pub bytes: u64,
     /// Piles that may be harmless count too: the device is nearly full, or the user has chosen the threshold.
     pub is_urgent: bool,
+    /// The latter, for which even piles that are known to be harmless count.
+    pub is_chosen: bool,
+    /// How much more the device has room for, at most.
+    pub room: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -57,6 +62,8 @@ pub struct Pool {
     pub limit: Option<u64>,
     /// By address. Empty for `Unpooled`, whose chunks are the regions themselves.
     pub chunks: AddressMap<Chunk>,
+    /// Those whose memory is unmapped.
+    asleep: BTreeMap<u64, Chunk>,
 }
 
 #[derive(Default)]
@@ -137,7 +144,10 @@ impl DeviceBooks {
         let stride = (bytes / 8).max(self.passed_over / 16);
         let bytes = bytes.max(self.reported.saturating_mul(2));
         let is_urgent = is_growth_chosen || total.is_some_and(|total| self.in_use > total / 4 * 3);
-        (piled >= bytes && piled >= self.passed_over + stride).then_some(Due { bytes, is_urgent })
+        (piled >= bytes && piled >= self.passed_over + stride).then(|| {
+            let room = total.map_or(0, |total| total.saturating_sub(self.recent_peak()));
+            Due { bytes, is_urgent, is_chosen: is_growth_chosen, room }
+        })
     }
 
     pub fn looked(&mut self, reported: Option<u64>) {
@@ -170,7 +180,37 @@ impl DeviceBooks {
     pub fn return_chunk(&mut self, kind: PoolKind, address: u64) {
         if let Some(chunk) = self.pools.get_mut(kind).and_then(|pool| pool.chunks.remove(address)) {
             self.refund(kind, chunk.bytes, &chunk.origin);
+        } else if let Some(chunk) = self.pools.get_mut(kind).and_then(|pool| pool.asleep.remove(&address)) {
+            self.refund(kind, 0, &chunk.origin);
         }
+    }
+
+    /// The chunks in this span stay on their tracks, with no bytes.
+    pub fn set_aside(&mut self, kind: PoolKind, span: Span) {
+        let pool = self.pools.get_or_add(kind, Pool::default);
+        let inside: Vec<u64> = pool.chunks.iter().map(|(address, _)| address).filter(|&it| span.contains(it)).collect();
+        for address in inside {
+            let Some(chunk) = pool.chunks.remove(address) else { continue };
+            pool.stats.in_use -= chunk.bytes;
+            self.in_use -= chunk.bytes;
+            chunk.origin.track.inspect(|&track| *self.tracks.live_bytes(track) -= chunk.bytes);
+            pool.asleep.insert(address, chunk);
+        }
+    }
+
+    pub fn bring_back(&mut self, kind: PoolKind, span: Span) {
+        let pool = self.pools.get_or_add(kind, Pool::default);
+        while let Some((&address, _)) = pool.asleep.range(span.start..span.end()).next() {
+            let Some(chunk) = pool.asleep.remove(&address).filter(|_| pool.chunks.get(address).is_none()) else {
+                continue;
+            };
+            pool.stats.in_use += chunk.bytes;
+            self.in_use += chunk.bytes;
+            chunk.origin.track.inspect(|&track| *self.tracks.live_bytes(track) += chunk.bytes);
+            pool.chunks.add(address, chunk);
+        }
+        pool.stats.max_in_use = pool.stats.max_in_use.max(pool.stats.in_use);
+        self.peak = self.peak.max(self.in_use);
     }
 
     /// The chunk at this address, which a graph node has saved.

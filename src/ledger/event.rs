@@ -237,6 +237,9 @@ pub enum Event {
         start: u64,
         began: Time,
     },
+    /// Of a stream into a CUDA graph. What PyTorch takes until the capture ends is the graph's private pool.
+    CaptureBegan,
+    CaptureEnded,
     /// A context other than a device's primary one.
     ContextCreated(Context),
     ContextDestroyed {

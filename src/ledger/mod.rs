@@ -14,6 +14,7 @@ mod snapshot;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tracks;
+mod vacated;
 mod vmm;
 
 use std::collections::BTreeMap;
@@ -35,6 +36,7 @@ use off_device::OffDevice;
 pub use outline::{DeviceOutline, Outline, Share};
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use tracks::{Climb, Clock, Mark, Track, TrackId};
+use vacated::Vacated;
 use vmm::Vmm;
 
 #[derive(Default)]
@@ -44,6 +46,12 @@ pub struct Ledger {
     devices: Few<Device, DeviceBooks>,
     off_device: OffDevice,
     vmm: Vmm,
+    /// By address.
+    vacated: BTreeMap<u64, Vacated>,
+    /// The captures of CUDA graphs that have begun, and those that have ended.
+    captures: (u32, u32),
+    /// The regions of private pools, each with the number of the capture that took it.
+    captured: BTreeMap<Key, u32>,
     graph: Graph,
     context_devices: FxHashMap<Context, Device>,
     created_contexts: FxHashSet<Context>,
@@ -172,10 +180,22 @@ impl Ledger {
             }
             Event::HandleRetained { handle, address, time } => self.in_vmm(|vmm| vmm.retain(handle, address, time)),
             Event::HandleReleased { handle, began } => self.in_vmm(|vmm| vmm.release(handle, began)),
-            Event::Mapped { span, handle, time } => self.in_vmm(|vmm| vmm.map(span, handle, time)),
-            Event::Unmapped { span, began } => self.in_vmm(|vmm| vmm.unmap(span, began)),
+            Event::Mapped { span, handle, time } => {
+                self.in_vmm(|vmm| vmm.map(span, handle, time));
+                self.move_back_in(span);
+            }
+            Event::Unmapped { span, began } => {
+                self.vacate(span, began);
+                self.in_vmm(|vmm| vmm.unmap(span, began));
+            }
             Event::AddressesReserved { span, time } => self.vmm.reserve(span, time),
-            Event::AddressesFreed { start, began } => self.vmm.free_addresses(start, began),
+            Event::AddressesFreed { start, began } => {
+                if let Some(span) = self.vmm.free_addresses(start, began) {
+                    self.vacated.retain(|&start, _| !span.contains(start));
+                }
+            }
+            Event::CaptureBegan => self.captures.0 += 1,
+            Event::CaptureEnded => self.captures.1 = self.captures.0.min(self.captures.1 + 1),
             Event::ContextCreated(context) => _ = self.created_contexts.insert(context),
             Event::ContextUsed { context, device } => _ = self.context_devices.insert(context, device),
             Event::ContextDestroyed { context, began } => {
@@ -231,6 +251,11 @@ impl Ledger {
                 self.unclaimed.push((thread, key));
             }
         }
+        // torch.compile warms a graph up in the private pool before it captures it.
+        let (began, ended) = self.captures;
+        if region.pool == PoolKind::PyTorch && (began > ended || region.origin.stack.is_in_compiled_graphs()) {
+            self.captured.insert(key, ended + 1);
+        }
         self.regions.insert(key, region);
         self.claimed.forget();
     }
@@ -240,6 +265,7 @@ impl Ledger {
             self.drop_regions([key]);
         }
         if let Key::Address(address) = key {
+            self.vacated.remove(&address);
             for books in self.devices.values_mut() {
                 let has_it = |pool: &Pool| pool.chunks.get(address).is_some_and(|chunk| chunk.origin.time <= began);
                 let owner = books.pools.iter().find(|(kind, pool)| kind.is_async() && has_it(pool));
@@ -253,6 +279,7 @@ impl Ledger {
     fn drop_regions(&mut self, keys: impl IntoIterator<Item = Key>) {
         self.claimed.forget();
         for key in keys {
+            self.captured.remove(&key);
             self.unclaimed.retain(|&(_, other)| other != key);
             if let Some(Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, bytes, origin, .. }) =
                 self.regions.remove(&key)

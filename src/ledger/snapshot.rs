@@ -73,6 +73,10 @@ pub struct PoolSnapshot {
     pub is_mapped: bool,
     /// Pages mapped end to end in one reservation make one region.
     pub regions: Vec<(Span, Origin)>,
+    /// The regions and pages of CUDA graphs' private pools, each with the number of its capture.
+    pub private: Vec<(Span, u32)>,
+    /// Of regions that the pool takes itself to have, and that have no memory.
+    pub unmapped: u64,
     /// By address, in no order.
     pub chunks: Vec<(u64, Chunk)>,
 }
@@ -122,6 +126,7 @@ impl Ledger {
         }
         let in_use = self.off_device.0.iter().filter(|(_, pool)| pool.stats.allocations > 0);
         snapshot.off_device_pools = in_use.map(|(&key, pool)| (key, PoolSnapshot::of(pool))).collect();
+        self.vacated.values().for_each(|it| snapshot.pool(it.device, it.pool).unmapped += it.bytes);
         let mapped_at = self.copy_mappings(&mut snapshot);
         for (&key, region) in &self.regions {
             let address = match key {
@@ -149,6 +154,8 @@ impl Ledger {
             }
             let pool = snapshot.pool(device, region.pool);
             pool.reserved += region.requested;
+            let span = address.map(|start| Span { start, bytes: region.requested });
+            pool.private.extend(span.zip(self.captured.get(&key).copied()));
             if let Key::Address(start) = key {
                 pool.regions.push((Span { start, bytes: region.requested }, region.origin.clone()));
             }

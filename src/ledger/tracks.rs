@@ -241,6 +241,10 @@ impl Tracks {
         }
     }
 
+    pub fn live_bytes(&mut self, id: TrackId) -> &mut u64 {
+        &mut self.tracks[id.0 as usize].live_bytes
+    }
+
     pub fn backward(&mut self) {
         self.clock.backward_calls += 1;
         self.clock.work += 1;

@@ -76,10 +76,9 @@ impl Vmm {
         self.reservations.insert(span.start, (span, time));
     }
 
-    pub fn free_addresses(&mut self, start: u64, began: Time) {
-        if self.reservations.get(&start).is_some_and(|&(_, time)| time <= began) {
-            self.reservations.remove(&start);
-        }
+    pub fn free_addresses(&mut self, start: u64, began: Time) -> Option<Span> {
+        self.reservations.get(&start).filter(|&&(_, time)| time <= began)?;
+        self.reservations.remove(&start).map(|(span, _)| span)
     }
 
     pub fn physical_at(&self, address: u64) -> Option<Key> {
@@ -103,7 +102,12 @@ impl Vmm {
 
     /// Every mapping, by address.
     pub fn mappings(&self) -> impl Iterator<Item = (Span, Key)> {
-        self.mappings.iter().map(|(&start, m)| (Span { start, bytes: m.bytes }, Key::Physical(m.physical)))
+        self.mappings_in(Span { start: 0, bytes: u64::MAX })
+    }
+
+    pub fn mappings_in(&self, span: Span) -> impl Iterator<Item = (Span, Key)> {
+        let inside = self.mappings.range(span.start..span.end());
+        inside.map(|(&start, m)| (Span { start, bytes: m.bytes }, Key::Physical(m.physical)))
     }
 
     pub fn starts_reservation(&self, address: u64) -> bool {

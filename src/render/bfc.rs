@@ -1,5 +1,6 @@
 //! One pool, in the form of the dump that TensorFlow's BFC allocator logs at an OOM.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
@@ -13,6 +14,9 @@ use crate::units::Bytes;
 
 const BINS: usize = 21;
 const CELLS: usize = 100;
+/// Past these, the smallest are summed up in one line. The JSON has them all.
+const MOST_CHUNKS: usize = 50_000;
+const MOST_SIZES: usize = 5_000;
 
 pub fn dump(out: &mut String, report: &Report, device: Option<u32>, pool: &Pool) {
     if pool.is_async {
@@ -23,7 +27,9 @@ pub fn dump(out: &mut String, report: &Report, device: Option<u32>, pool: &Pool)
     let request = request.filter(|request| !pool.is_async && request.pool.as_ref() == Some(&pool.name));
     if let Some(bytes) = request.and_then(|request| request.bytes) {
         put!(out, "Bin for {} was {}, Chunk State: ", Bytes(bytes), Bytes(256 << bin(bytes)));
-        for chunk in pool.chunks.iter().filter(|chunk| chunk.origin.is_none() && bin(chunk.bytes) == bin(bytes)) {
+        for chunk in
+            pool.chunks.iter().filter(|chunk| chunk.origin.is_none() && bin(chunk.bytes) == bin(bytes)).take(MOST_SIZES)
+        {
             put!(out, "  Size: {} | in_use: 0 | bin_num: {}", Bytes(chunk.bytes), bin(bytes));
         }
     }
@@ -57,15 +63,27 @@ fn bins(out: &mut String, pool: &Pool) {
     }
 }
 
-/// Most lines differ from an earlier one only in their address, and there may be a million.
+/// Those that are listed, and the others, each by address.
+fn largest(chunks: &[Chunk]) -> (Vec<&Chunk>, Vec<&Chunk>) {
+    let mut ranks: Vec<_> = chunks.iter().enumerate().map(|(index, chunk)| (Reverse(chunk.bytes), index)).collect();
+    let first_left_out = (ranks.len() > MOST_CHUNKS).then(|| *ranks.select_nth_unstable(MOST_CHUNKS).1);
+    let mut indexes = 0..;
+    let is_listed = |chunk: &&Chunk| {
+        first_left_out.zip(indexes.next()).is_none_or(|(first, index)| (Reverse(chunk.bytes), index) < first)
+    };
+    chunks.iter().partition(is_listed)
+}
+
+/// Most lines differ from an earlier one only in their address.
 fn by_address(out: &mut String, report: &Report, pool: &Pool) {
     let mut endings = FxHashMap::default();
-    for chunks in pool.chunks.chunk_by(|a, b| a.region == b.region) {
+    let (listed, rest) = largest(&pool.chunks);
+    for chunks in listed.chunk_by(|a, b| a.region == b.region) {
         match chunks[0].region {
             Some(region) => put!(out, "Next region of size {}", pool.regions[region].bytes),
             None => put!(out, "Next region {NOT_OBSERVED}"),
         }
-        for chunk in chunks {
+        for &chunk in chunks {
             out.push_str(if chunk.origin.is_some() { "InUse at " } else { "Free  at " });
             match chunk.address {
                 Some(address) => _ = write!(out, "{address:x}"),
@@ -75,6 +93,16 @@ fn by_address(out: &mut String, report: &Report, pool: &Pool) {
             let likeness = (bytes, origin.map(|origin| origin.stack), shape, dtype, saved_for_backward);
             out.push_str(endings.entry(likeness).or_insert_with(|| after_address(report, chunk)));
         }
+    }
+    if !rest.is_empty() {
+        let bytes = |is_free| rest.iter().filter(|it| it.origin.is_none() == is_free).map(|it| it.bytes).sum::<u64>();
+        put!(
+            out,
+            "The {} smallest chunks are not listed: {} bytes in use, {} free",
+            rest.len(),
+            bytes(false),
+            bytes(true)
+        );
     }
 }
 
@@ -99,7 +127,13 @@ fn by_size(out: &mut String, pool: &Pool) {
         *counts.entry(chunk.bytes).or_default() += 1;
     }
     put!(out, "     Summary of in-use Chunks by size: ");
-    for (bytes, count) in &counts {
+    let skipped = counts.len().saturating_sub(MOST_SIZES);
+    if skipped > 0 {
+        let (count, bytes) =
+            counts.iter().take(skipped).fold((0, 0), |sum, (bytes, count)| (sum.0 + count, sum.1 + bytes * count));
+        put!(out, "{count} Chunks of the {skipped} smallest sizes totalling {}", Bytes(bytes));
+    }
+    for (bytes, count) in counts.iter().skip(skipped) {
         put!(out, "{count} Chunks of size {bytes} totalling {}", Bytes(bytes * count));
     }
     put!(out, "Sum Total of in-use chunks: {}", Bytes(counts.iter().map(|(bytes, count)| bytes * count).sum()));

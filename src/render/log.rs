@@ -1,12 +1,9 @@
-//! The `.log` file: the summary, the findings, the failed request, the ledgers, every site's stacks, and the BFC dumps.
+//! The `.log` file: the summary, the findings, the failed request, the ledgers, the sites' stacks, and the BFC dumps.
 
-use super::words::{self, NOT_OBSERVED, counted, full_place, observed};
-use super::{bfc, findings, host, put, summary};
-use crate::report::{Device, Frame, MemoryKind, Report, Request, Stack};
+use super::words::{self, NOT_OBSERVED, counted, observed};
+use super::{bfc, findings, host, put, sites, summary};
+use crate::report::{Device, Report, Request};
 use crate::units::Bytes;
-
-/// Native frames shown under a site's Python frames. The JSON has all of them.
-const NATIVE_FRAMES_UNDER_PYTHON: usize = 12;
 
 pub struct Log {
     pub text: String,
@@ -54,7 +51,7 @@ fn before_dumps(report: &Report) -> String {
         host::ledger(&mut out, host);
     }
     report.devices.iter().for_each(|device| ledger(&mut out, device));
-    sites(&mut out, report);
+    sites::all(&mut out, report);
     out
 }
 
@@ -82,7 +79,7 @@ fn failed_request(out: &mut String, report: &Report, request: &Request) {
     let size = request.bytes.map_or(format!("Size {NOT_OBSERVED}"), |bytes| format!("{bytes} bytes"));
     let from = request.pool.as_ref().map_or(String::new(), |pool| format!(" from the {pool} pool"));
     put!(out, "{size}{from}, on thread {}. Innermost frame first:", request.thread);
-    stack(out, report, &report.stacks[request.stack], usize::MAX);
+    sites::whole_stack(out, report, request.stack);
 }
 
 fn ledger(out: &mut String, device: &Device) {
@@ -103,47 +100,11 @@ fn ledger(out: &mut String, device: &Device) {
         Some([]) => row(Bytes(0).to_string(), "other processes"),
         Some(others) => others.iter().for_each(|other| row(observed(other.bytes), &words::other_process(other, 200))),
     }
-    let unattributed = ledger.unattributed_bytes.map_or(NOT_OBSERVED.into(), words::signed);
+    if let Some(bytes) = ledger.unlisted_bytes {
+        row(Bytes(bytes).to_string(), "processes that NVML does not list here, such as another container's");
+    }
+    let unattributed = ledger.rest().map_or(NOT_OBSERVED.into(), words::signed);
     row(unattributed, "unattributed (contexts, code, graphs, rounding, and whatever above is not observed)");
     row(observed(ledger.free_bytes), "free");
     row(observed(device.total_bytes), "total");
-}
-
-fn sites(out: &mut String, report: &Report) {
-    let which = if report.host.is_some() { "The largest sites and stacks" } else { "Live memory by site" };
-    heading(out, &format!("{which} (innermost frame first)"));
-    for site in &report.sites {
-        let (memory, at) = (words::memory(site.memory, site.device), words::site(site));
-        put!(out);
-        let (about, unit) = if site.memory == MemoryKind::Host { ("An estimated ", "block") } else { ("", "chunk") };
-        put!(out, "{about}{} in {}, {memory}: {at}", Bytes(site.bytes), counted(site.count, unit));
-        for share in &site.stacks {
-            put!(out, "  stack {}: {} in {}", share.stack, Bytes(share.bytes), counted(share.count, unit));
-            stack(out, report, &report.stacks[share.stack], NATIVE_FRAMES_UNDER_PYTHON);
-        }
-    }
-}
-
-fn stack(out: &mut String, report: &Report, stack: &Stack, native_under_python: usize) {
-    let frame = |out: &mut String, frame: &Frame| {
-        put!(out, "      {}", full_place(frame));
-        if let Some(source) = &frame.source {
-            put!(out, "          {source}");
-        }
-    };
-    let mut native: Vec<&Frame> = stack.native.iter().map(|&id| &report.frames[id]).collect();
-    if let Some(op) = &stack.op {
-        put!(out, "    in the op {op}");
-    }
-    if !stack.python.is_empty() {
-        put!(out, "    Python:");
-        stack.python.iter().for_each(|&id| frame(out, &report.frames[id]));
-        // Beyond the interpreter's loop, the Python frames say it better.
-        let is_interpreter = |frame: &&Frame| frame.function.as_ref().is_some_and(|name| name.contains("PyEval_Eval"));
-        native.truncate(native.iter().position(is_interpreter).unwrap_or(usize::MAX).min(native_under_python));
-    }
-    if !native.is_empty() {
-        put!(out, "    native{}:", if stack.native_is_sample { ", as first seen under these lines" } else { "" });
-        native.into_iter().for_each(|native| frame(out, native));
-    }
 }

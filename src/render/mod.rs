@@ -13,6 +13,7 @@ mod markdown;
 mod pickle;
 mod pprof;
 mod pytorch;
+mod sites;
 mod summary;
 #[cfg(test)]
 pub(crate) mod tests;

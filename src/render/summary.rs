@@ -123,7 +123,8 @@ fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
     if let Some(bytes) = others.iter().filter_map(|process| process.bytes).reduce(|a, b| a + b) {
         parts.push(format!("{} other processes", Bytes(bytes)));
     }
-    parts.extend(ledger.unattributed_bytes.map(|bytes| format!("{} unattributed", words::signed(bytes))));
+    parts.extend(ledger.unlisted_bytes.map(|bytes| format!("{} unlisted processes", Bytes(bytes))));
+    parts.extend(ledger.rest().map(|bytes| format!("{} unattributed", words::signed(bytes))));
     parts.extend(ledger.free_bytes.map(|bytes| format!("{} free", Bytes(bytes))));
     let total = device.total_bytes.map_or(String::new(), |total| format!(", {}", Bytes(total)));
     put!(out, "GPU {}{total}:  {}", device.index, parts.join(" | "));

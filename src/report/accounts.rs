@@ -42,14 +42,26 @@ pub fn settle(device: &DeviceSnapshot, pools: &[Pool], probe: &DeviceProbe, own_
     let other_processes = other_processes(probe, own_pid, own);
     let others: u64 = other_processes.iter().flatten().filter_map(|process| process.bytes).sum();
     let unattributed = |(total, free): (u64, u64)| total.wrapping_sub(free + own + others) as i64;
+    let unattributed_bytes = probe.total.zip(probe.free).map(unattributed);
+    let unlisted_bytes = unlisted(probe, own_pid, own);
     Accounts {
         live_chunk_bytes,
         cached_bytes,
         outside_pools,
         other_processes,
-        unattributed_bytes: probe.total.zip(probe.free).map(unattributed),
+        unattributed_bytes,
+        unlisted_bytes,
         free_bytes: probe.free,
     }
+}
+
+/// A list that has only this process proves nothing. But its figure for this process includes the context, so whatever
+/// else is in use is some other's. The driver keeps a little for itself.
+fn unlisted(probe: &DeviceProbe, own_pid: u32, own_bytes: u64) -> Option<u64> {
+    let (listed, total) = (probe.processes.as_ref()?, probe.total?);
+    listed.iter().find(|process| process.pid == own_pid && process.bytes >= Some(own_bytes))?;
+    let bytes = total.checked_sub(probe.free? + listed.iter().map(|process| process.bytes).sum::<Option<u64>>()?)?;
+    (bytes >= (total / 20).min(512 << 20)).then_some(bytes)
 }
 
 /// From stacks, each with its bytes and its count of regions.

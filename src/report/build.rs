@@ -14,6 +14,7 @@ use super::{
 use crate::diagnose::{Draft, Evidence};
 use crate::framework::Framework;
 use crate::ledger::{self, Memory, Origin, PoolKind, Snapshot, Time};
+use crate::secrets;
 use crate::shape::Shape;
 use crate::stack::Stack;
 use crate::symbols::Symbols;
@@ -83,6 +84,12 @@ pub enum Occasion {
     Exit,
 }
 
+impl Occasion {
+    fn failure(&self) -> Option<&Failure> {
+        if let Occasion::Oom(failure) = self { Some(failure) } else { None }
+    }
+}
+
 pub struct Observations {
     pub process: Process,
     pub start_folder: PathBuf,
@@ -133,7 +140,8 @@ impl Report {
 
 pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, symbols: &mut Symbols) -> Draft {
     let mut report = Report::new(Trigger::Oom, seen.process, seen.started, seen.now, seen.notes);
-    let mut stacks = StackTable::default();
+    let mut stacks = StackTable::within_limits(&snapshot, occasion.failure());
+    report.notes.extend(stacks.note());
     set_occasion(&mut report, occasion, &mut stacks);
     let loops = matches!(occasion, Occasion::Exit).then(|| Unnamed::of(&snapshot, &mut stacks));
     let mut evidence = Evidence { allocator_settings: seen.allocator_settings, ..Evidence::default() };
@@ -167,9 +175,7 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     if let Some(request) = &mut report.request {
         request.location = report.stacks[request.stack].location.map(|frame| report.frames[frame].clone());
     }
-    if let Occasion::Oom(failure) = occasion {
-        evidence.failure = Some(failure.clone());
-    }
+    evidence.failure = occasion.failure().cloned();
     Draft::new(report, Evidence { stacks: stacks.ids, ..evidence })
 }
 
@@ -201,7 +207,7 @@ fn request(failure: &Failure, stacks: &mut StackTable) -> Request {
         memory,
         call: failure.call.map(String::from),
         pool: (failure.pool != PoolKind::Unpooled).then(|| pools::name(failure.pool)),
-        message: failure.message.clone(),
+        message: failure.message.as_deref().map(secrets::text),
         count: 1,
         thread: failure.origin.thread,
         location: None,

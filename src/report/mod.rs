@@ -9,6 +9,7 @@ mod files;
 mod find;
 mod findings;
 mod host;
+mod limits;
 mod load;
 mod loops;
 mod pools;
@@ -228,7 +229,17 @@ pub struct Accounts {
     pub other_processes: Option<Vec<OtherProcess>>,
     /// In use, and none of the above: contexts, code, rounding. Negative where the others overlap or have moved.
     pub unattributed_bytes: Option<i64>,
+    /// The part of that which NVML gives to no process that it lists. It leaves out those of other containers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unlisted_bytes: Option<u64>,
     pub free_bytes: Option<u64>,
+}
+
+impl Accounts {
+    /// What is left of the unattributed once the unlisted is shown by itself.
+    pub fn rest(&self) -> Option<i64> {
+        Some(self.unattributed_bytes?.saturating_sub_unsigned(self.unlisted_bytes.unwrap_or(0)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

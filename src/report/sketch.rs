@@ -140,6 +140,7 @@ fn device(index: ledger::Device, outline: &DeviceOutline) -> Device {
         outside_pools: accounts::by_library(outline.unpooled.iter().map(|it| (&*it.stack, it.bytes, it.count))),
         other_processes: None,
         unattributed_bytes: None,
+        unlisted_bytes: None,
         free_bytes: None,
     };
     let uuid = outline.uuid.clone();

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use super::Frame;
+use crate::secrets;
 
 const LARGEST_FILE: u64 = 8 << 20;
 const LONGEST_LINE: usize = 300;
 
 /// A line as a report has it.
 pub fn shown(line: &str) -> Option<String> {
-    let text = line.trim();
+    let text = secrets::source(&line.trim().chars().take(8 * LONGEST_LINE).collect::<String>());
     (!text.is_empty()).then(|| text.chars().take(LONGEST_LINE).collect())
 }
 

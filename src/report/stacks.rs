@@ -4,26 +4,43 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::limits::StandIns;
 use super::source::{Sources, shown};
-use super::{Frame, Origin, Stack, StackId};
+use super::{Failure, Frame, Origin, Stack, StackId};
 use crate::cells::{self, Cell};
-use crate::ledger;
 use crate::stack::{self, NativeFrame, PythonFrame, is_cuda_itself};
 use crate::symbols::Symbols;
+use crate::{ledger, secrets};
 
 #[derive(Default)]
 pub struct StackTable {
     /// By the stack's address.
     pub ids: FxHashMap<usize, StackId>,
     stacks: Vec<Arc<stack::Stack>>,
+    stand_ins: StandIns,
 }
 
 impl StackTable {
+    pub fn within_limits(snapshot: &ledger::Snapshot, failure: Option<&Failure>) -> StackTable {
+        let stand_ins = StandIns::choose(snapshot, failure.map(|failure| &failure.origin.stack));
+        StackTable { stand_ins, ..StackTable::default() }
+    }
+
+    pub fn note(&self) -> Option<String> {
+        self.stand_ins.note()
+    }
+
     pub fn id(&mut self, stack: &Arc<stack::Stack>) -> StackId {
-        *self.ids.entry(Arc::as_ptr(stack) as usize).or_insert_with(|| {
-            self.stacks.push(stack.clone());
-            self.stacks.len() - 1
-        })
+        let address = Arc::as_ptr(stack) as usize;
+        if let Some(&id) = self.ids.get(&address) {
+            return id;
+        }
+        let id = match self.stand_ins.of(stack) {
+            Some(stand_in) => self.id(&stand_in),
+            None => (self.stacks.len(), self.stacks.push(stack.clone())).0,
+        };
+        self.ids.insert(address, id);
+        id
     }
 
     pub fn origin(&mut self, origin: &ledger::Origin) -> Origin {
@@ -72,7 +89,7 @@ impl StackTable {
 fn python_frame(frame: &PythonFrame) -> Frame {
     let cell = cells::find(&frame.code.file);
     let source = cell.zip(frame.line).and_then(|(cell, line)| shown(cell.line(line)?));
-    let file = Some(cell.map_or_else(|| frame.code.file.clone(), Cell::name));
+    let file = Some(cell.map_or_else(|| secrets::path(&frame.code.file), Cell::name));
     Frame { file, function: Some(frame.code.function.clone()), line: frame.line, source, ..Frame::default() }
 }
 

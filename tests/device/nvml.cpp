@@ -1,4 +1,4 @@
-// Stand-in for NVML. SIM_NVML makes it answer as in a container: host-pids, empty, no-bytes, or broken.
+// Stand-in for NVML. SIM_NVML makes it answer as in a container: own-namespace, host-pids, empty, no-bytes, or broken.
 #define NVML_NO_UNVERSIONED_FUNC_DEFS
 #include <nvml.h>
 #include <unistd.h>
@@ -83,7 +83,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t device, nvmlMemory_v2_t *ou
 template <typename Process> static nvmlReturn_t list(nvmlDevice_t device, unsigned *count, Process *out) {
     std::vector<Process> processes;
     auto add = [&](unsigned pid, size_t bytes) {
-        if (!bytes || answers_as("empty")) return;
+        if (!bytes || answers_as("empty") || (answers_as("own-namespace") && pid != unsigned(getpid()))) return;
         Process process{};
         process.pid = pid + (answers_as("host-pids") ? HOST_PID_OFFSET : 0);
         process.usedGpuMemory = answers_as("no-bytes") ? NVML_VALUE_NOT_AVAILABLE : bytes;

@@ -55,9 +55,40 @@ pub fn on_verdict(call: Call, after: impl FnOnce(&Watch, bool)) -> Status {
     status
 }
 
-/// For a call that takes an unknown amount: making a context, loading code, instantiating a graph.
+/// For a call that takes an unknown amount: making a context or a stream, loading code, instantiating a graph.
 pub fn may_run_out(call: Call, device: Option<CUdevice>) -> Status {
+    judge(call, device, forward(call))
+}
+
+/// As `on_success`, for a call that may also run out.
+pub fn on_success_or_running_out(call: Call, event: impl FnOnce() -> Option<Event>) -> Status {
     let (status, is_outermost) = forward(call);
+    if status == SUCCESS && is_outermost {
+        watch::observe(|watch| event().map(|event| watch.record(event)));
+    }
+    judge(call, None, (status, is_outermost))
+}
+
+/// A launch may have to load its code, or to enlarge the threads' stacks. It comes very often, so success costs nothing.
+#[inline(always)]
+pub fn launch(call: Call) -> Status {
+    match (call.forward)() {
+        OUT_OF_MEMORY if IS_INSIDE.get() => judge(call, None, (OUT_OF_MEMORY, false)),
+        OUT_OF_MEMORY => (INNER_FAILURE.set(None), judge(call, None, (OUT_OF_MEMORY, true))).1,
+        status => status,
+    }
+}
+
+/// A capture is over once its end has been called, even if that fails.
+pub fn end_capture(call: Call) -> Status {
+    let (status, is_outermost) = forward(call);
+    if is_outermost {
+        watch::observe_if_started(|watch| watch.record(Event::CaptureEnded));
+    }
+    status
+}
+
+fn judge(call: Call, device: Option<CUdevice>, (status, is_outermost): (Status, bool)) -> Status {
     let device = device.and_then(|device| Device::try_from(device).ok());
     let attempt = |watch: &Watch| {
         let memory = device.map(Memory::Device).or_else(|| watch.current_device());
@@ -109,7 +140,11 @@ impl Attempt {
             return Attempt { call: call.name, memory, bytes, pool, origin, is_in_scope: true };
         }
         let attempt = Attempt::outside_pools(watch, call, memory, bytes);
-        if is_pytorchs(attempt.origin.stack.owner()) { Attempt { pool: PoolKind::PyTorch, ..attempt } } else { attempt }
+        if is_pytorchs(attempt.origin.stack.pytorchs_allocator()) {
+            Attempt { pool: PoolKind::PyTorch, ..attempt }
+        } else {
+            attempt
+        }
     }
 
     /// Records the region, as the event that `taken` makes of it.
@@ -146,12 +181,18 @@ impl Attempt {
             return scope::note_answer(memory, true);
         }
         let is_opaque = origin.stack.framework().is_some_and(|framework| notes::is_opaque(watch, framework));
-        let failure = Failure { call: Some(call), is_opaque, ..Failure::new(memory, bytes, pool, origin) };
+        let wants_addresses = call == "cuMemAddressReserve";
+        let failure = Failure {
+            call: Some(call),
+            is_opaque: is_opaque || wants_addresses,
+            ..Failure::new(memory, bytes, pool, origin)
+        };
         if matches!(pool, PoolKind::PyTorch | PoolKind::PyTorchAsync) {
             return pytorch::await_verdict(&failure);
         }
         pytorch::note_reported();
-        watch.report(&Occasion::Oom(failure.clone()));
+        let note = "That call takes addresses and no memory. It fails under ulimit -v, or once all the addresses are reserved.";
+        watch.report_noting(&Occasion::Oom(failure.clone()), |_| wants_addresses.then(|| note.into()));
         watch.retries.expect(failure);
     }
 }

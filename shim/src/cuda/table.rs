@@ -3,8 +3,10 @@
 //! In brackets is how `cuGetProcAddress` is asked for the row: the name, and the versions that get this signature.
 //! The driver's unsuffixed exports with 32-bit sizes, which no supported toolkit links, are left alone.
 
+use whyoom_core::ledger::Event;
+
 use super::arrays::{self, Shape};
-use super::calls::may_run_out;
+use super::calls::{end_capture, launch, may_run_out, on_success};
 use super::lookup::{self, offer};
 use super::memory::{self, Stream};
 use super::types::*;
@@ -85,6 +87,9 @@ wrappers! { HOOKS:
     cuMemMap(address: CUdeviceptr, bytes: size_t, offset: size_t, handle: CUmemGenericAllocationHandle,
         flags: c_ulonglong) -> CUresult [offer("cuMemMap", 10020..LATEST)]
         => |call| vmm::map(call, address, bytes, handle);
+    cuMemSetAccess(address: CUdeviceptr, bytes: size_t, access: *const CUmemAccessDesc, count: size_t)
+        -> CUresult [offer("cuMemSetAccess", 10020..LATEST)]
+        => |call| may_run_out(call, None);
     cuMemUnmap(address: CUdeviceptr, bytes: size_t) -> CUresult [offer("cuMemUnmap", 10020..LATEST)]
         => |call| vmm::unmap(call, address, bytes);
     cuMemAddressReserve(out: *mut CUdeviceptr, bytes: size_t, alignment: size_t, hint: CUdeviceptr, flags: c_ulonglong)
@@ -205,6 +210,55 @@ wrappers! { HOOKS:
         parameters: *mut CUDA_GRAPH_INSTANTIATE_PARAMS)
         -> CUresult [offer("cuGraphInstantiateWithParams", 12000..LATEST).per_thread_stream()]
         => |call| may_run_out(call, None);
+
+    // Streams and launches, which may take some too
+    cuStreamCreate(out: *mut CUstream, flags: c_uint) -> CUresult [offer("cuStreamCreate", 2000..LATEST)]
+        => |call| may_run_out(call, None);
+    cuStreamCreateWithPriority(out: *mut CUstream, flags: c_uint, priority: c_int)
+        -> CUresult [offer("cuStreamCreateWithPriority", 5050..LATEST)]
+        => |call| may_run_out(call, None);
+    cudaStreamCreate(out: *mut cudaStream_t) -> cudaError_t
+        => |call| may_run_out(call, None);
+    cudaStreamCreateWithFlags(out: *mut cudaStream_t, flags: c_uint) -> cudaError_t
+        => |call| may_run_out(call, None);
+    cudaStreamCreateWithPriority(out: *mut cudaStream_t, flags: c_uint, priority: c_int) -> cudaError_t
+        => |call| may_run_out(call, None);
+    cuLaunchKernel(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+        block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: CUstream, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void) -> CUresult [offer("cuLaunchKernel", 4000..LATEST).legacy_stream()]
+        => |call| launch(call);
+    cuLaunchKernelEx(how: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void) -> CUresult [offer("cuLaunchKernelEx", 11060..LATEST).legacy_stream()]
+        => |call| launch(call);
+    cuLaunchKernel_ptsz(function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+        block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: CUstream, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void) -> CUresult [offer("cuLaunchKernel", 4000..LATEST).per_thread_stream()]
+        => |call| launch(call);
+    cuLaunchKernelEx_ptsz(how: *const CUlaunchConfig, function: CUfunction, parameters: *mut *mut c_void,
+        extra: *mut *mut c_void) -> CUresult [offer("cuLaunchKernelEx", 11060..LATEST).per_thread_stream()]
+        => |call| launch(call);
+
+    // Captures, during which PyTorch fills a private pool
+    cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode)
+        -> CUresult [offer("cuStreamBeginCapture", 10010..LATEST).legacy_stream()]
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
+    cudaStreamBeginCapture(stream: cudaStream_t, mode: cudaStreamCaptureMode) -> cudaError_t
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
+    cuStreamEndCapture(stream: CUstream, out: *mut CUgraph)
+        -> CUresult [offer("cuStreamEndCapture", 10000..LATEST).legacy_stream()]
+        => |call| end_capture(call);
+    cudaStreamEndCapture(stream: cudaStream_t, out: *mut cudaGraph_t) -> cudaError_t
+        => |call| end_capture(call);
+    cuStreamBeginCapture_v2_ptsz(stream: CUstream, mode: CUstreamCaptureMode)
+        -> CUresult [offer("cuStreamBeginCapture", 10010..LATEST).per_thread_stream()]
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
+    cudaStreamBeginCapture_ptsz(stream: cudaStream_t, mode: cudaStreamCaptureMode) -> cudaError_t
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
+    cuStreamEndCapture_ptsz(stream: CUstream, out: *mut CUgraph)
+        -> CUresult [offer("cuStreamEndCapture", 10000..LATEST).per_thread_stream()]
+        => |call| end_capture(call);
+    cudaStreamEndCapture_ptsz(stream: cudaStream_t, out: *mut cudaGraph_t) -> cudaError_t
+        => |call| end_capture(call);
 
     // Lookups. Before CUDA 12, cudaGetDriverEntryPoint has no `found`; its register is passed on unread.
     cuGetProcAddress(name: *const c_char, out: *mut *mut c_void, version: c_int, flags: cuuint64_t)

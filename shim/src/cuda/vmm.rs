@@ -4,7 +4,7 @@ use whyoom_core::chunk_map::Span;
 use whyoom_core::ledger::{Event, Handle, Memory};
 
 use super::Status;
-use super::calls::{Attempt, on_success, on_verdict};
+use super::calls::{Attempt, on_success, on_success_or_running_out, on_verdict};
 use super::types::{CU_MEM_LOCATION_TYPE_DEVICE, CUmemAllocationProp, read};
 use crate::hook::Call;
 use crate::settings::now;
@@ -33,7 +33,7 @@ pub fn retain(call: Call, out: *mut u64, address: u64) -> Status {
 }
 
 pub fn map(call: Call, start: u64, bytes: usize, handle: u64) -> Status {
-    on_success(call, |_| {
+    on_success_or_running_out(call, || {
         Some(Event::Mapped { span: Span { start, bytes: bytes as u64 }, handle: Handle(handle), time: now() })
     })
 }
@@ -43,7 +43,7 @@ pub fn unmap(call: Call, start: u64, bytes: usize) -> Status {
 }
 
 pub fn reserve(call: Call, out: *mut u64, bytes: usize) -> Status {
-    on_success(call, |_| {
+    on_success_or_running_out(call, || {
         Some(Event::AddressesReserved { span: Span { start: read(out)?, bytes: bytes as u64 }, time: now() })
     })
 }

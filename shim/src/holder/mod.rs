@@ -5,6 +5,8 @@
 //! C++ exception into a Python one. Both come on the thread that asked for the memory, with its frames still alive.
 //! `Py_AddPendingCall` would run only on the main thread, and only after they are unwound.
 
+mod buffers;
+mod growth;
 mod links;
 mod objects;
 mod scopes;
@@ -21,12 +23,15 @@ use whyoom_core::report::{Occasion, Report};
 
 use crate::arch::Entry;
 use crate::cpython::Held;
+use crate::hook::Hook;
 use crate::memory::Spare;
-use crate::pools::pytorch;
+use crate::pools::{graph, pytorch};
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, thread_id};
 use crate::{loader, python_exit, reporting};
+
+pub use growth::Warning;
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
@@ -47,21 +52,23 @@ static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
 
 #[derive(Default)]
 pub struct Holders {
+    pub warnings: growth::Warnings,
     is_oom_waiting: AtomicBool,
 }
 
 impl Holders {
     /// Whether a report on this occasion, made on this thread, can count on one of the two calls.
     pub fn may_wait(&self, watch: &Watch, occasion: &Occasion) -> bool {
-        let (hooks, is_in_python) = match occasion {
-            Occasion::Oom(failure) => (RAISING, !failure.origin.stack.python.is_empty()),
-            Occasion::Growth(..) if SETTINGS.config.holder.is_some() => {
-                let is_tensor = watch.stacks.caller().is_some_and(|caller| caller.is_pytorchs_allocator());
-                (RETURNING, is_tensor && watch.stacks.is_in_python())
-            }
-            _ => return false,
-        };
-        is_in_python && watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(crate::pools::exists)
+        match occasion {
+            Occasion::Oom(failure) => !failure.origin.stack.python.is_empty() && has_hooks(watch, RAISING),
+            Occasion::Growth(..) => SETTINGS.config.holder.is_some() && self.is_making_a_tensor(watch),
+            _ => false,
+        }
+    }
+
+    fn is_making_a_tensor(&self, watch: &Watch) -> bool {
+        let is_tensor = watch.stacks.caller().is_some_and(|caller| caller.is_pytorchs_allocator());
+        is_tensor && watch.stacks.is_in_python() && has_hooks(watch, RETURNING)
     }
 
     pub fn expect(&self, occasion: &Occasion) {
@@ -70,8 +77,13 @@ impl Holders {
     }
 }
 
+fn has_hooks(watch: &Watch, hooks: &[&'static Hook]) -> bool {
+    watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(crate::pools::exists)
+}
+
 #[inline]
 fn on_returning(_: &Entry) {
+    pytorch::note_result();
     if IS_GROWTH_WAITING.load(Relaxed) {
         walk_for_growth();
     }
@@ -80,13 +92,17 @@ fn on_returning(_: &Entry) {
 #[cold]
 fn walk_for_growth() {
     if IS_GROWTH_WAITING.swap(false, Relaxed) {
-        watch::observe_if_started(|watch| walk(watch, |report| report.request.is_none(), false));
+        watch::observe_if_started(|watch| {
+            walk(watch, |report| report.request.is_none(), false);
+            watch.holders.warnings.ask(watch, true);
+        });
     }
 }
 
 fn on_raising(_: &Entry) {
     watch::observe_if_started(|watch| {
-        watch.plan_search.report_if_last(watch);
+        graph::forget_inputs();
+        pytorch::report_if_last(watch);
         if watch.holders.is_oom_waiting.swap(false, Relaxed) {
             pytorch::note_raised();
             reporting::with_publisher(|publisher| publisher.raised_on(thread_id()));
@@ -108,10 +124,13 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.map(|_| began.elapsed())));
 }
 
+fn find_tensor_class() -> Option<()> {
+    loader::each_module(|module| module.symbol(c"THPVariableClass")).map(|address| _ = TENSOR_CLASS.set(address))
+}
+
 pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare) {
     if let Some(time) = SETTINGS.config.holder {
-        let tensor_class = loader::each_module(|module| module.symbol(c"THPVariableClass"));
-        match tensor_class.map(|address| TENSOR_CLASS.set(address)).and_then(|_| Held::of(&watch.stacks)) {
+        match find_tensor_class().and_then(|_| Held::of(&watch.stacks)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
                 draft.add_holders(&python, is_unwound, Budget { time, bytes: spare.shortage() });

@@ -13,6 +13,7 @@ use whyoom_core::process;
 
 use whyoom_core::report::{Host, Reason, Refusal, Report, Sketch, Sketcher};
 
+use super::buffers::Excuses;
 use super::state_file::{self, Keeper};
 use super::{Sampler, allocators, children, crashes, growth, objects, probes};
 use crate::settings::{SETTINGS, now};
@@ -26,6 +27,7 @@ const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
 pub struct Lookout {
     monitor: Monitor,
     alarms: Alarms,
+    excuses: Excuses,
     sketcher: Sketcher,
     identity: Identity,
     freshness: Freshness,
@@ -47,7 +49,9 @@ pub fn tick(sampler: &Sampler) -> bool {
     if lookout.observe(sampler, None).is_none() {
         return false;
     }
-    let reason = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work);
+    let room = lookout.monitor.host.limit.as_ref().map_or(0, |limit| limit.room());
+    let is_excused = |risen| lookout.excuses.cover(sampler, risen, room);
+    let reason = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work, is_excused);
     if reason.is_some() {
         lookout.freshness.lost();
     }
@@ -85,6 +89,7 @@ impl Lookout {
         let (start_folder, started) = (SETTINGS.start_folder.clone(), SETTINGS.started);
         Lookout {
             alarms: Alarms::default(),
+            excuses: Excuses::default(),
             sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
             identity: Identity::own(monitor.tree.ancestors.clone()),
             freshness: Freshness::default(),

@@ -5,6 +5,7 @@
 
 mod allocators;
 mod alone;
+mod buffers;
 mod callers;
 mod children;
 mod crashes;
@@ -58,6 +59,7 @@ pub struct Sampler {
     watcher: Watcher,
     lookout: Mutex<Option<Lookout>>,
     failures: Mutex<failure::Recent>,
+    question: buffers::Question,
     /// Set at the first use of CUDA, with the rank that the job has by then.
     cuda: OnceLock<Option<u32>>,
 }
@@ -88,6 +90,7 @@ fn sampler() -> &'static Sampler {
             watcher: Watcher::default(),
             lookout: Mutex::default(),
             failures: Mutex::default(),
+            question: buffers::Question::default(),
             cuda: OnceLock::new(),
         });
         sampler.0
@@ -125,6 +128,7 @@ fn record(source: Source, address: usize, bytes: u64, weight: u64) {
     watch::fail_if_told(Fault::Sample);
     let sample = Sample::new(source, bytes, weight, sampler.stacks.for_sample(), now());
     objects::find_python(sampler);
+    buffers::pass_on_any_question(sampler);
     let live = sampler.with_heap(|heap| {
         heap.add(address, sample);
         WIDTH.store(heap.width(), Relaxed);

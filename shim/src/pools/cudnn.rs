@@ -3,9 +3,8 @@
 
 use std::sync::Mutex;
 
-use whyoom_core::report::{Failure, Occasion};
+use whyoom_core::report::Failure;
 
-use super::pytorch;
 use crate::settings::now;
 use crate::watch::{Watch, lock, thread_id};
 
@@ -41,13 +40,8 @@ impl PlanSearch {
         Some(Failure { message: Some(message.into()), ..failure })
     }
 
-    /// The job is raising an exception, or is exiting with an error. If this thread has had no memory since a failure
-    /// that was held back, the search did not get over it.
-    pub fn report_if_last(&self, watch: &Watch) {
-        let own = lock(&self.0).extract_if(.., |old| old.origin.thread == thread_id()).last();
-        if let Some(failure) = own.filter(|failure| pytorch::has_just_failed() && is_recent(failure)) {
-            watch.report(&Occasion::Oom(failure));
-        }
+    pub fn take(&self) -> Option<Failure> {
+        lock(&self.0).extract_if(.., |old| old.origin.thread == thread_id()).last().filter(is_recent)
     }
 }
 

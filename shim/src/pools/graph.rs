@@ -3,8 +3,8 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
 
 use whyoom_core::ledger::{Event, Node};
 use whyoom_core::torch::{Reader, Tensor};
@@ -13,7 +13,7 @@ use super::exists;
 use crate::arch::Entry;
 use crate::loader;
 use crate::unnoticed::SafeIo;
-use crate::watch::{self, Watch};
+use crate::watch::{self, Watch, lock, thread_id};
 
 observers! { BEGINNINGS:
     _ZN5torch8autograd13SavedVariableC1ERKN2at6TensorEbb => on_saved;
@@ -41,6 +41,8 @@ struct Layout {
 pub struct Graphs {
     layout: OnceLock<Layout>,
     tries: AtomicU32,
+    /// The inputs for which `INPUTS` has no room, each with its thread.
+    further_inputs: Mutex<Vec<(u32, u64)>>,
 }
 
 per_thread! {
@@ -102,6 +104,23 @@ fn save(watch: &Watch, addresses: impl Iterator<Item = u64>) {
     addresses.for_each(|address| ledger.save(node, std::mem::take(&mut is_new), address));
 }
 
+fn note_input(graphs: &Graphs, address: u64) {
+    let Some(free) = inputs().iter().position(|input| input.get() == 0) else {
+        return lock(&graphs.further_inputs).push((thread_id(), address));
+    };
+    inputs()[free].set(address);
+    match inputs().get(free + 1) {
+        Some(next) => next.set(0),
+        // An op that failed may have left some.
+        None => _ = take_further_inputs(graphs),
+    }
+}
+
+#[cold]
+fn take_further_inputs(graphs: &Graphs) -> Vec<u64> {
+    lock(&graphs.further_inputs).extract_if(.., |input| input.0 == thread_id()).map(|(_, address)| address).collect()
+}
+
 fn on_saved(entry: &Entry) {
     let [_this, tensor, is_output, ..] = entry.arguments;
     watch::observe_if_started(|watch| {
@@ -110,9 +129,7 @@ fn on_saved(entry: &Entry) {
         if address != 0 && (is_output as u8 != 0 || layout.python_bindings.contains(&entry.return_address)) {
             save(watch, [address].into_iter());
         } else if address != 0 {
-            let free = inputs().iter().position(|input| input.get() == 0)?;
-            inputs()[free].set(address);
-            inputs().get(free + 1)?.set(0);
+            note_input(&watch.graphs, address);
         }
         Some(())
     });
@@ -126,7 +143,12 @@ fn on_edge(entry: &Entry) {
         LATEST.set((node, true));
     }
     if inputs()[0].get() != 0 {
-        watch::observe_if_started(|watch| save(watch, inputs().iter().map(Cell::get).take_while(|&input| input != 0)));
+        watch::observe_if_started(|watch| {
+            save(watch, inputs().iter().map(Cell::get).take_while(|&input| input != 0));
+            if inputs().iter().all(|input| input.get() != 0) {
+                save(watch, take_further_inputs(&watch.graphs).into_iter());
+            }
+        });
         inputs()[0].set(0);
     }
 }

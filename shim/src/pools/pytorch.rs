@@ -29,7 +29,8 @@ observers! { ERRORS:
 const POOL: PoolKind = PoolKind::PyTorch;
 
 /// How the messages of OOMs begin. The async backend and the uncached mode have no other way to tell of one.
-const OUT_OF_MEMORY: [&str; 3] = ["CUDA out of memory", "Allocation on device", "CUDA error: out of memory"];
+const OUT_OF_MEMORY: [&str; 4] =
+    ["CUDA out of memory", "Allocation on device", "CUDA error: out of memory", "CUDA driver error: out of memory"];
 
 /// What is known on this thread of a failure, should PyTorch throw next.
 #[derive(Clone, Copy)]
@@ -41,6 +42,10 @@ enum Latest {
         pool: PoolKind,
     },
     Reported,
+    /// It was a search's for a cuDNN plan, and is held back.
+    Probed {
+        has_thrown: bool,
+    },
     /// It has thrown, and the next error is another failure's.
     Raised,
 }
@@ -71,8 +76,30 @@ pub fn forget_failure() {
     }
 }
 
+/// An op has given its result, so its search for a plan has got over any failure.
+#[inline]
+pub fn note_result() {
+    if let Latest::Probed { .. } = LATEST.get() {
+        LATEST.set(Latest::Nothing);
+    }
+}
+
+/// The job is raising an exception, or is exiting with an error. If the last that this thread had from an allocator was a
+/// failure with no report, it did not get over that. A library in front of the driver may end the job before any verdict.
+pub fn report_if_last(watch: &Watch) {
+    let last = match LATEST.get() {
+        Latest::Probed { .. } => watch.plan_search.take(),
+        Latest::Refused { memory, bytes, pool } => Some(failure(watch, memory, bytes, pool)),
+        _ => None,
+    };
+    if let Some(failure) = last {
+        LATEST.set(Latest::Raised);
+        watch.report(&Occasion::Oom(failure));
+    }
+}
+
 /// Whether a failure is the last thing that this thread has had from an allocator.
-pub fn has_just_failed() -> bool {
+fn has_just_failed() -> bool {
     !matches!(LATEST.get(), Latest::Nothing)
 }
 
@@ -86,7 +113,12 @@ pub fn is_allocator(watch: &Watch, caller: Option<&Module>) -> bool {
 pub fn note(watch: &Watch, snapshot: &Snapshot) -> Option<String> {
     let mut regions = snapshot.devices.values().flat_map(|device| &device.unpooled);
     let mut pools = snapshot.devices.values().flat_map(|device| &device.pools);
-    if regions.any(|(_, region)| region.origin.stack.owner().is_some_and(Module::is_pytorchs_allocator)) {
+    if let unmapped @ 1.. = pools.clone().map(|(_, pool)| pool.unmapped).sum() {
+        Some(format!(
+            "{} is unmapped under its tensors, as in vLLM's sleep mode. It takes no memory, and is left out.",
+            Bytes(unmapped)
+        ))
+    } else if regions.any(|(_, region)| region.origin.stack.owner().is_some_and(Module::is_pytorchs_allocator)) {
         Some("PyTorch did not tell of the tensors in some regions (an unknown version, or its cache is off), so those are shown whole.".into())
     } else if !pools.any(|(&kind, pool)| matches!(kind, POOL | PoolKind::PyTorchAsync) && pool.stats.allocations > 0) {
         None
@@ -133,7 +165,7 @@ fn on_out_of_memory(entry: &Entry) {
         };
         // The allocator's lock is held, so its own figures and the ledger's must agree.
         let check = |snapshot: &Snapshot| {
-            let pool = snapshot.devices.get(&device)?.pools.get(&POOL)?;
+            let pool = snapshot.devices.get(&device)?.pools.get(&POOL).filter(|pool| pool.unmapped == 0)?;
             let (allocated, reserved) = (allocated as u64, reserved as u64);
             ((pool.stats.in_use, pool.reserved) != (allocated, reserved)).then(|| {
                 let (allocated, reserved) = (Bytes(allocated), Bytes(reserved));
@@ -155,15 +187,21 @@ fn on_out_of_memory(entry: &Entry) {
 
 fn on_error(entry: &Entry) {
     watch::observe_if_started(|watch| {
+        graph::forget_inputs();
         let message = read_string(entry.arguments[1])?;
         if let Some(failure) = watch.plan_search.given_up(&message) {
+            LATEST.set(Latest::Raised);
             watch.report(&Occasion::Oom(failure));
         }
-        OUT_OF_MEMORY.iter().find(|start| message.starts_with(*start))?;
+        if !OUT_OF_MEMORY.iter().any(|start| message.starts_with(start)) {
+            note_result();
+            return None;
+        }
         let failure = match LATEST.replace(Latest::Raised) {
             Latest::Reported => return None,
+            Latest::Probed { has_thrown: false } => return (LATEST.set(Latest::Probed { has_thrown: true }), None).1,
             Latest::Refused { memory, bytes, pool } => failure(watch, memory, bytes, pool),
-            Latest::Nothing | Latest::Raised => {
+            Latest::Nothing | Latest::Raised | Latest::Probed { .. } => {
                 let memory = watch.current_device();
                 let pool =
                     if message.starts_with(OUT_OF_MEMORY[1]) { PoolKind::PyTorchAsync } else { PoolKind::Unpooled };
@@ -188,7 +226,11 @@ fn verdict(watch: &Watch, failure: Failure) -> Option<Occasion> {
     if let Some(Memory::Device(device)) = failure.memory {
         watch.record_on(device, Event::PoolSeen { pool: failure.pool, device });
     }
-    watch.plan_search.hold_back(watch, failure).map(Occasion::Oom)
+    let failure = watch.plan_search.hold_back(watch, failure);
+    if failure.is_none() {
+        LATEST.set(Latest::Probed { has_thrown: matches!(LATEST.get(), Latest::Raised) });
+    }
+    failure.map(Occasion::Oom)
 }
 
 /// The start of a `std::string`, whose first word points to its text in both of libstdc++'s layouts.

@@ -49,13 +49,13 @@ impl Interner {
     pub fn intern_as(&mut self, key: &Trace, stack: Stack) -> Arc<Stack> {
         let stack = self.intern(stack);
         self.sweep_if_due(&stack);
-        self.recent.insert(key.hash(), Recent { words: key.words().into(), stack: stack.clone(), _inherited: None });
+        self.recent.insert(key.hash(), Recent { words: key.to_kept(), stack: stack.clone(), _inherited: None });
         stack
     }
 
     #[inline(always)]
     pub fn recall(&self, key: &Trace) -> Option<Arc<Stack>> {
-        self.recent.get(&key.hash()).filter(|recent| *recent.words == *key.words()).map(|recent| recent.stack.clone())
+        self.recent.get(&key.hash()).filter(|recent| key.is(&recent.words)).map(|recent| recent.stack.clone())
     }
 
     pub fn sample(&self, position: &Position) -> Option<Arc<Stack>> {
@@ -67,8 +67,7 @@ impl Interner {
         self.sweep_if_due(&stack);
         let position = Position { python: stack.python.clone(), op: stack.op.clone() };
         let stack = self.samples.entry(position).or_insert(stack).clone();
-        self.recent
-            .insert(key.hash(), Recent { words: key.words().into(), stack: stack.clone(), _inherited: inherited });
+        self.recent.insert(key.hash(), Recent { words: key.to_kept(), stack: stack.clone(), _inherited: inherited });
         stack
     }
 

@@ -1,6 +1,11 @@
 //! The key by which a stack is found again: the words that tell where a thread is, hashed as they are read.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use smallvec::SmallVec;
+
+/// A recursion would otherwise cost memory by the square of its depth.
+const MOST_KEPT: usize = 640;
 
 #[derive(Default)]
 pub struct Trace {
@@ -40,6 +45,26 @@ impl Trace {
 
     pub fn words(&self) -> &[usize] {
         &self.words
+    }
+
+    /// What is stored to know it again.
+    pub fn to_kept(&self) -> Box<[usize]> {
+        if self.words.len() <= MOST_KEPT { self.words[..].into() } else { self.digest().into() }
+    }
+
+    #[inline(always)]
+    pub fn is(&self, kept: &[usize]) -> bool {
+        if self.words.len() <= MOST_KEPT { *self.words == *kept } else { self.digest() == kept }
+    }
+
+    /// A second hash, beside the one by which it is found. No short trace begins with this word.
+    #[cold]
+    fn digest(&self) -> [usize; 3] {
+        [
+            usize::MAX,
+            self.words.len(),
+            BuildHasherDefault::<DefaultHasher>::default().hash_one(&self.words[..]) as usize,
+        ]
     }
 
     pub fn hash(&self) -> usize {

@@ -102,8 +102,8 @@ fn ask(python: &[OsString], library: Option<&Path>) -> Result<Probe, String> {
 }
 
 fn probe(python: &[OsString], library: Option<&Path>) -> Vec<Row> {
-    let typed = python.iter().map(|word| word.to_string_lossy().into()).collect();
-    let typed = whyoom_core::secrets::masked(typed).join(" ");
+    let typed: Vec<String> = python.iter().map(|word| word.to_string_lossy().into()).collect();
+    let typed = whyoom_core::secrets::command(&Vec::from_iter(typed.iter().map(String::as_str))).join(" ");
     let probe = match ask(python, library) {
         Ok(probe) => probe,
         Err(error) => return vec![Row(Problem, "command", format!("{typed} did not run the probe ({error})"))],

@@ -49,7 +49,11 @@ pub fn of_device(device: &Device) -> Ledger {
             ("cached", "cached", Some(ledger.cached_bytes.into())),
             ("outside", "outside pools", Some(outside.into())),
             ("others", "other processes", Some(others.iter().filter_map(|it| it.bytes).map(i128::from).sum())),
-            ("unknown", "unattributed", ledger.unattributed_bytes.map(i128::from)),
+            (
+                "unknown",
+                if ledger.unlisted_bytes.is_some() { "unlisted processes, and unattributed" } else { "unattributed" },
+                ledger.unattributed_bytes.map(i128::from),
+            ),
             ("free", "free", ledger.free_bytes.map(i128::from)),
         ]),
         lines,

@@ -60,6 +60,8 @@ CUresult check_initialised();
 CUresult check_context();
 // Ruins a capture that is under way, unless the thread is in relaxed mode.
 CUresult check_capture();
+// SIM_REFUSE names a call that always runs out of memory.
+CUresult check_refusal(const char *call);
 bool is_device(int ordinal);
 // What this process has of the device.
 size_t &used(int ordinal);

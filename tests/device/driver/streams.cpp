@@ -26,6 +26,7 @@ CUresult check_capture() {
 
 CUresult cuStreamCreate(CUstream *out, unsigned) {
     ENTER_CONTEXT;
+    TRY(check_refusal(__func__));
     *out = new CUstream_st{current->device};
     return CUDA_SUCCESS;
 }

@@ -43,6 +43,7 @@ CUresult cuMemGetAllocationGranularity(size_t *out, const CUmemAllocationProp *,
 CUresult cuMemAddressReserve(CUdeviceptr *out, size_t bytes, size_t, CUdeviceptr, unsigned long long) {
     ENTER;
     REQUIRE(out && bytes && bytes % PAGE == 0);
+    TRY(check_refusal(__func__));
     if (!(*out = take_addresses(bytes, PAGE))) return CUDA_ERROR_OUT_OF_MEMORY;
     books().reservations[*out] = bytes;
     return CUDA_SUCCESS;
@@ -91,6 +92,7 @@ CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset, CUmemGenericAl
     auto after = books().reservations.upper_bound(start);
     REQUIRE(after != books().reservations.begin() && start + bytes <= std::prev(after)->first + std::prev(after)->second);
     REQUIRE(!offset && books().handles.count(handle) && books().handles[handle]->bytes == bytes);
+    TRY(check_refusal(__func__));
     REQUIRE(books().mappings.emplace(start, books().handles[handle]).second);
     return CUDA_SUCCESS;
 }
@@ -106,5 +108,5 @@ CUresult cuMemUnmap(CUdeviceptr start, size_t bytes) {
 CUresult cuMemSetAccess(CUdeviceptr start, size_t, const CUmemAccessDesc *, size_t) {
     ENTER;
     REQUIRE(books().mappings.count(start));
-    return CUDA_SUCCESS;
+    return check_refusal(__func__);
 }

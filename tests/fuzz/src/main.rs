@@ -28,7 +28,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         2 => _ = text.split_once('\0').map(|(own, mounts)| cgroup::groups(Path::new("/"), own, mounts)),
         3 => line_tables(bytes),
         4 => unwind_rules(bytes),
-        _ => _ = secrets::masked(text.split('\0').map(String::from).collect()),
+        _ => _ = (secrets::command(&Vec::from_iter(text.split('\0'))), secrets::source(&text)),
     }
 });
 

@@ -167,6 +167,7 @@ int main(int, char **arguments) {
     else if (how == "fork_among_threads") fork_among_threads();
     else if (how == "odd_calls") odd_calls();
     else if (how == "too_much_for_new") too_much_for_new();
+    else if (how == "dies_of_new") touched(new char[size_t(1) << 46], 1);  // dies_of_new
     else if (how == "overcommit") overcommit_shared_memory();
     else if (how == "pthread_exit") be_watched(), puts("left"), pthread_exit(nullptr);
     else if (how == "many_stacks") {

@@ -22,7 +22,8 @@ def work(seconds):
 def wait_for_own_state():
     """Takes enough memory to be watched."""
     globals()["ballast"] = b"x" * (64 * MIB)
-    while not any(Path(os.environ.get("WHYOOM_DIR", "whyoom-reports")).glob(f"*-{os.getpid()}-*.state")):
+    folder = os.environ.get("WHYOOM_DIR") or os.environ["XDG_STATE_HOME"] + "/whyoom"
+    while not any(Path(folder).glob(f"*-{os.getpid()}-*.state")):
         time.sleep(0.01)
 
 
@@ -48,11 +49,14 @@ def fills_and_empties():
         del epoch
 
 
-def asks_for(mib):
+def asks_for(mib, then="go on"):
     try:
         bytearray(int(mib) * MIB)  # asks
     except MemoryError:
+        if then == "raise":
+            raise
         print("refused")
+    {"go on": lambda: None, "fail otherwise": lambda: 1 / 0}[then]()
 
 
 def runs_into_its_ulimit():

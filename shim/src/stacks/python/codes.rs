@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_core::line_table::{self, Format};
-use whyoom_core::stack::{Code, PythonFrame};
+use whyoom_core::stack::{Code, PythonFrame, fold_recursion};
 
 use super::layout::{Layout, field};
 use super::{RawFrame, Thread};
@@ -40,7 +40,7 @@ impl Codes {
         };
         let frames = thread.frames().iter().map(resolve).collect();
         self.hidden.extend(thread.codes().filter(|code| !self.copied.contains_key(code)));
-        frames
+        fold_recursion(frames)
     }
 
     /// Returns whether it was known.
