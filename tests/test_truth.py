@@ -57,7 +57,7 @@ def test_the_private_pools_of_graphs_are_a_cause_of_their_own_whose_fix_works(ru
     result = run(*misleading("captures", ""))
     [finding] = result.report("oom")["findings"]
     assert finding["cause"] == "graph-pools" and "graph_pool_handle" in finding["fix"]
-    assert "relu" in finding["location"]["source"] and "expandable" not in result.stderr
+    assert "relu" in finding["location"]["source"] and "expandable" not in result.files("*.log")[0].read_text()
     assert run(*misleading("captures", "shared")).status == 0
 
 

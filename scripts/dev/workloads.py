@@ -4,10 +4,12 @@ import contextlib
 import ctypes
 import json
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import torch
 
@@ -79,6 +81,33 @@ def failing(chunks: str) -> dict[str, float]:
     with contextlib.suppress(torch.cuda.OutOfMemoryError):
         kept.append(torch.empty(1 << 40, device="cuda"))
     return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "chunks": len(kept)}
+
+
+def vast(kind: str, size: str) -> dict[str, float]:
+    """OOMs under a recursion of this depth, with this many stacks, or of this many sizes."""
+    count, kept = int(size), []
+
+    def fail(sizes: int) -> dict[str, float]:
+        wall, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        for index in range(sizes):
+            with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                kept.append(torch.empty((1 << 38) + 512 * index, device="cuda"))
+        ram = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) << 10
+        files = Path(os.environ["WHYOOM_DIR"]).glob("*") if "WHYOOM_DIR" in os.environ else []
+        disk = sum(path.stat().st_size for path in files)
+        return {"wall": time.perf_counter() - wall, "ram": ram, "disk": disk, "chunks": len(kept)}
+
+    def descend(depth: int) -> dict[str, float]:
+        kept.append(torch.empty(128, device="cuda"))
+        return descend(depth - 1) if depth else fail(1)
+
+    if kind == "depth":
+        sys.setrecursionlimit(count + 100)
+        return descend(count)
+    for first in range(0, count if kind == "stacks" else 2000, 1000):
+        lines = "kept.append(torch.empty(128, device='cuda'))\n" * 1000
+        exec(compile(lines, f"made{first}.py", "exec"), {"kept": kept, "torch": torch})
+    return fail(count if kind == "sizes" else 1)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,8 @@ static void asks_for_its_handlers(void) {
     be_large();
     struct sigaction old;
     sigaction(SIGSEGV, NULL, &old);
-    printf("%d %d %d\n", old.sa_handler == SIG_DFL, signal(SIGPIPE, SIG_IGN) == SIG_DFL, signal(SIGPIPE, SIG_DFL) == SIG_IGN);
+    int was_default = signal(SIGPIPE, SIG_IGN) == SIG_DFL;
+    printf("%d %d %d\n", old.sa_handler == SIG_DFL, was_default, signal(SIGPIPE, SIG_DFL) == SIG_IGN);
 }
 
 static void grow(void) {
