@@ -28,9 +28,8 @@ def is_bounded(shim: Path, kind: str, size: int, is_usual: bool) -> bool:
     command = in_pytorch("vast", kind, str(size))
     watched, bare = (measure(it, command, WHYOOM_AT_EXIT="0", WHYOOM_GROWTH="off") for it in [shim, None])
     seconds, ram = watched["wall"] - bare["wall"], watched["ram"] - bare["ram"]
-    print(
-        f"OOMs with {kind} {size:,}: {seconds:.2f} s, {ram / MIB:.0f} MiB of RAM, {watched['disk'] / MIB:.1f} MiB on disk"
-    )
+    disk = watched["disk"]
+    print(f"OOMs with {kind} {size:,}: {seconds:.2f} s, {ram / MIB:.0f} MiB of RAM, {disk / MIB:.1f} MiB on disk")
     is_quick = seconds <= MOST_SECONDS_IN_ALL + watched["wall"] / 20
     return ram <= MOST_RAM + MOST_RAM_FOR_A_CHUNK * watched["chunks"] and (is_quick or not is_usual)
 
