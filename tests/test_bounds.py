@@ -13,7 +13,7 @@ def vast(run, name, size):
 def test_deep_stacks_and_many(run, name, size, chunks):
     result = vast(run, name, size)
     report = result.report("oom")
-    assert int(result.stdout) < 128 * MIB and sum(path.stat().st_size for path in result.files()) < 24 * MIB
+    assert MIB < int(result.stdout) < 128 * MIB and sum(path.stat().st_size for path in result.files()) < 24 * MIB
     assert sum(site["count"] for site in report["sites"]) == chunks
     assert sum(site["bytes"] for site in report["sites"]) == pool(report, "pytorch")["in_use_bytes"] == 512 * chunks
     assert frames(report, report["request"]["stack"], "python")[-1]["function"] == "<module>"

@@ -115,7 +115,7 @@ def test_a_command_that_is_missing_has_failed(run):
         ("job steady; WHYOOM_FAULT=ledger job spike", "left no report"),
         ("export WORLD_SIZE=2; RANK=0 job steady; RANK=1 LD_PRELOAD= job spike", "1 of the job's 2 ranks"),
         ("RANK=0 job steady; RANK=2 job steady", "2 of the job's 3 ranks"),
-        ('job steady; echo { > "$WHYOOM_DIR/cut.json"', "cut.json"),
+        ('job steady; echo { > "$WHYOOM_DIR/cut-1-001-exit.json"', "cut-1-001-exit.json"),
         ('job spike; rm -r "$WHYOOM_DIR"; job steady', "is lost"),
     ],
 )

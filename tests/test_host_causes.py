@@ -138,7 +138,7 @@ def test_a_loader_that_fills_dev_shm(run, mib):
 def test_a_map_that_dev_shm_cannot_back_is_reported_at_the_bus_error(run, heap):
     result = run.unchanged(*unshared(setup=SMALL_SHM), heap, "overcommit", status=-signal.SIGBUS)
     # The watcher may also see it fill, before the error comes.
-    last = result.reports("host")[-1]
+    [last] = [report for report in result.reports("host") if report["request"]]
     assert verdict(last) == ("shared-memory-full", marked(HEAP, "overcommit")) and last["request"]["call"] == "mmap"
 
 

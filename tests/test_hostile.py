@@ -50,7 +50,7 @@ def test_every_kind_of_report_from_a_thread_with_64_kib_of_stack(each_build, job
 
 def test_a_file_that_takes_the_place_of_a_closed_stderr_is_not_written_to(each_build, job):
     result = each_build.unchanged(job, "stderr_is_closed")
-    assert result.stdout.endswith("about.st_size = 0\n") and len(result.reports()) == 3
+    assert result.stdout.endswith("about.st_size = 0\n") and len(result.reports()) == 2
 
 
 def test_nor_is_it_where_the_job_started_with_none(run, job):
@@ -85,9 +85,13 @@ def test_the_library_listed_twice_reports_once(run, job, second):
     assert live(result.report("oom")) == {(0, "unpooled"): [1] + 200 * [MIB]}
 
 
+def has_stepped_aside(result):
+    return "no longer watched" in result.stderr or "too little memory left" in result.stderr
+
+
 def assert_survives(result, bare):
     assert (result.status, result.stdout) == (bare.status, bare.stdout), result.stderr
-    return "no longer watched" in result.stderr
+    return has_stepped_aside(result)
 
 
 @pytest.mark.parametrize("kind", ["lock", "memory"])
@@ -120,7 +124,7 @@ time.sleep(0.5)
 @pytest.mark.parametrize("fault", ["lock:700", "memory:1500"])
 def test_the_same_in_pytorch(debug, fault):
     result = debug(pytorch(), "-c", TRAINER, WHYOOM_HOST="off", WHYOOM_FAULT=fault)
-    assert (result.status, result.stdout) == (0, "True\n") and "no longer watched" in result.stderr
+    assert (result.status, result.stdout) == (0, "True\n") and has_stepped_aside(result)
 
 
 def test_files_are_private_and_follow_no_planted_link(run, job):

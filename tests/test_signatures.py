@@ -122,11 +122,10 @@ def test_each_version_of_a_name_gets_the_row_with_its_signature():
         found = [row.name for row in ROWS if row.answers(name, since, per_thread)]
         assert found in ([export], [])
         left_alone |= set() if found else {export}
-    # Only the forms that CUDA 3.2 to 10.1 replaced.
+    # Only the forms that CUDA 3.2 to 6.5 replaced.
     assert left_alone == {
         *["cuMemAlloc", "cuMemAllocPitch", "cuMemFree", "cuMemAllocHost", "cuMemHostRegister"],
         *["cuArrayCreate", "cuArray3DCreate", "cuCtxCreate", "cuCtxDestroy"],
-        *["cuStreamBeginCapture", "cuStreamBeginCapture_ptsz"],
     }
 
 

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import json
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -83,16 +82,22 @@ def failing(chunks: str) -> dict[str, float]:
     return {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "chunks": len(kept)}
 
 
+def peak_ram() -> int:
+    """Since 5 was last written to `clear_refs`."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
 def vast(kind: str, size: str) -> dict[str, float]:
     """OOMs under a recursion of this depth, with this many stacks, or of this many sizes."""
     count, kept = int(size), []
 
     def fail(sizes: int) -> dict[str, float]:
-        wall, peak = time.perf_counter(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        Path("/proc/self/clear_refs").write_text("5")
+        wall, peak = time.perf_counter(), peak_ram()
         for index in range(sizes):
             with contextlib.suppress(torch.cuda.OutOfMemoryError):
                 kept.append(torch.empty((1 << 38) + 512 * index, device="cuda"))
-        ram = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) << 10
+        ram = peak_ram() - peak
         files = Path(os.environ["WHYOOM_DIR"]).glob("*") if "WHYOOM_DIR" in os.environ else []
         disk = sum(path.stat().st_size for path in files)
         return {"wall": time.perf_counter() - wall, "ram": ram, "disk": disk, "chunks": len(kept)}

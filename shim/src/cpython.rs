@@ -22,6 +22,9 @@ macro_rules! api {
         pub struct Api {
             $(pub $function: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
             $(pub $datum: usize,)*
+            /// From 3.10. Each returns whether the collector was on.
+            PyGC_Disable: Option<unsafe extern "C" fn() -> c_int>,
+            PyGC_Enable: Option<unsafe extern "C" fn() -> c_int>,
             /// From 3.12.
             pub PyUnstable_GC_VisitObjects: Option<unsafe extern "C" fn(Visitor, *mut c_void)>,
         }
@@ -37,6 +40,8 @@ macro_rules! api {
                             symbol(concat!(stringify!($function), "\0"))?
                         ),)*
                         $($datum: symbol(concat!(stringify!($datum), "\0"))?,)*
+                        PyGC_Disable: transmute::<usize, Option<unsafe extern "C" fn() -> c_int>>(symbol("PyGC_Disable\0").unwrap_or(0)),
+                        PyGC_Enable: transmute::<usize, Option<unsafe extern "C" fn() -> c_int>>(symbol("PyGC_Enable\0").unwrap_or(0)),
                         PyUnstable_GC_VisitObjects: transmute::<usize, Option<unsafe extern "C" fn(Visitor, *mut c_void)>>(
                             symbol("PyUnstable_GC_VisitObjects\0").unwrap_or(0)
                         ),
@@ -64,6 +69,7 @@ api! {
         PyObject_GetAttr(Object, Object) -> Object;
         PyObject_GetAttrString(Object, *const c_char) -> Object;
         PyImport_GetModuleDict() -> Object;
+        PyImport_ImportModule(*const c_char) -> Object;
         PyModule_GetDict(Object) -> Object;
         PyType_IsSubtype(Object, Object) -> c_int;
         PyObject_GC_IsTracked(Object) -> c_int;
@@ -167,8 +173,7 @@ impl Api {
         }
         let (layout, error) = (interpreter.layout, [kind, value, traceback]);
         let mut held = Held { api: self, interpreter, layout, error, was_collecting: false };
-        held.was_collecting = held.call_gc("isenabled", |answer| answer == self._Py_TrueStruct)?;
-        held.call_gc("disable", |_| ())?;
+        held.was_collecting = held.set_collecting(false)?;
         Some(held)
     }
 }
@@ -176,7 +181,7 @@ impl Api {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         if self.was_collecting {
-            self.call_gc("enable", |_| ());
+            self.set_collecting(true);
         }
         let [kind, value, traceback] = self.error;
         // SAFETY: the GIL is held, and these are the references that `PyErr_Fetch` gave.
@@ -267,6 +272,16 @@ impl<'a> Held<'a> {
         self.global(module, name).filter(|&function| self.type_of(function) == self.api.PyCFunction_Type)
     }
 
+    /// Returns whether the collector was on. Python 3.9 can be asked only if the job has imported `gc`.
+    fn set_collecting(&self, is_on: bool) -> Option<bool> {
+        if let Some(switch) = if is_on { self.api.PyGC_Enable } else { self.api.PyGC_Disable } {
+            // SAFETY: the GIL is held.
+            return Some(unsafe { switch() } != 0);
+        }
+        let was_on = self.call_gc("isenabled", |answer| answer == self.api._Py_TrueStruct)?;
+        self.call_gc(if is_on { "enable" } else { "disable" }, |_| was_on)
+    }
+
     fn call_gc<T>(&self, name: &str, read: impl FnOnce(Object) -> T) -> Option<T> {
         // SAFETY: a call returns a new reference.
         unsafe { self.api.consume((self.api.PyObject_CallNoArgs)(self.built_in("gc", name)?), read) }
@@ -279,6 +294,10 @@ impl<'a> Held<'a> {
         extern "C" fn call(_: Object, _: Object) -> Object {
             // SAFETY: Python calls this with the GIL, and wants a new reference.
             HANDLER.get().map_or(0, |(handler, boolean)| (handler(), unsafe { boolean(0) }).1)
+        }
+        if self.entry(self.modules(), "atexit").is_none() {
+            // SAFETY: the GIL is held, and the call returns a new reference. The module is built into Python.
+            unsafe { self.api.consume((self.api.PyImport_ImportModule)(c"atexit".as_ptr()), |_| ()) };
         }
         let Some(register) = self.built_in("atexit", "register") else { return };
         _ = HANDLER.set((handler, self.api.PyBool_FromLong));

@@ -64,7 +64,7 @@ pub fn protect<T>(work: impl FnOnce() -> T) -> Option<T> {
 /// For a sign that the process uses CUDA: it starts the watching if need be.
 #[inline]
 pub fn observe<T>(work: impl FnOnce(&'static Watch) -> T) -> Option<T> {
-    protect(|| work(current().unwrap_or_else(start)))
+    protect(|| current().or_else(start).map(work))?
 }
 
 /// For what also happens in a process that does not use CUDA.
@@ -78,17 +78,20 @@ fn current() -> Option<&'static Watch> {
 }
 
 #[cold]
-fn start() -> &'static Watch {
+fn start() -> Option<&'static Watch> {
+    if !memory::prepare() {
+        stop(memory::NO_MEMORY);
+        return None;
+    }
     let (watch, is_first) = WATCH.start(Watch::default());
     if is_first {
         set_panic_hook();
-        memory::prepare();
         reporting::register_exit();
         sign_the_roll();
         signal::start();
         host::on_first_use_of_cuda();
     }
-    watch
+    Some(watch)
 }
 
 pub fn stacks() -> Option<&'static Stacks> {

@@ -4,6 +4,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::config::Config;
+
 /// These are made whatever they cost, so that a slow machine loses none of a short search for a batch size.
 const FIRST_OOMS: u64 = 4;
 const AT_THE_START: Duration = Duration::from_millis(800);
@@ -11,18 +13,21 @@ const PARTS_OF_THE_RUN: u32 = 40;
 
 pub struct Budget {
     started: Instant,
+    at_the_start: Duration,
     pub spent: Duration,
     pub granted: u64,
 }
 
 impl Budget {
-    pub fn new() -> Budget {
-        Budget { started: Instant::now(), spent: Duration::ZERO, granted: 0 }
+    /// A user who gives the search for a holder more time has agreed to that delay.
+    pub fn new(config: &Config) -> Budget {
+        let extra = config.holder.unwrap_or_default().saturating_sub(Config::default().holder.unwrap_or_default());
+        Budget { at_the_start: AT_THE_START + extra, started: Instant::now(), spent: Duration::ZERO, granted: 0 }
     }
 
     /// Whether an OOM gets a report now. One at a line that has had none may take half as much again.
     pub fn grants(&mut self, is_new_line: bool) -> bool {
-        let share = AT_THE_START + self.started.elapsed() / PARTS_OF_THE_RUN;
+        let share = self.at_the_start + self.started.elapsed() / PARTS_OF_THE_RUN;
         let is_granted = self.granted < FIRST_OOMS || self.spent < if is_new_line { share * 3 / 2 } else { share };
         self.granted += u64::from(is_granted);
         is_granted

@@ -94,7 +94,7 @@ impl Publisher {
             passed_over: 0,
             unwritten: None,
             raised: 0,
-            budget: Budget::new(),
+            budget: Budget::new(config),
         }
     }
 

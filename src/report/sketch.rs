@@ -157,7 +157,9 @@ impl Sketch {
     /// To read debug information takes memory, which must not be what brings the job to its limit.
     pub fn finish_in_the_job(self, secured: Option<usize>) -> Report {
         let room = self.report.host.as_ref().and_then(|host| Some(host.limit.as_ref()?.room())).unwrap_or(u64::MAX);
-        self.finish((room / 8).clamp(1 << 20, 32 << 20).min(secured.map_or(u64::MAX, |bytes| bytes as u64 / 8)))
+        // The shim's reserve is enough for a small program's.
+        let afforded = secured.map_or(u64::MAX, |bytes| (bytes as u64 / 8).max(512 << 10));
+        self.finish((room / 8).clamp(1 << 20, 32 << 20).min(afforded))
     }
 
     /// It reads the modules' and the sources' files, where they are still the ones that ran.

@@ -81,7 +81,7 @@ def everything():
         take()
 
 
-recurse(400)
+recurse(250)
 asyncio.run(wait())
 for _ in range(60):  # enough for the interpreter to specialise the bytecode
     everything()

@@ -239,6 +239,12 @@ wrappers! { HOOKS:
         => |call| launch(call);
 
     // Captures, during which PyTorch fills a private pool
+    cuStreamBeginCapture(stream: CUstream)
+        -> CUresult [offer("cuStreamBeginCapture", 10000..10010).legacy_stream()]
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
+    cuStreamBeginCapture_ptsz(stream: CUstream)
+        -> CUresult [offer("cuStreamBeginCapture", 10000..10010).per_thread_stream()]
+        => |call| on_success(call, |_| Some(Event::CaptureBegan));
     cuStreamBeginCapture_v2(stream: CUstream, mode: CUstreamCaptureMode)
         -> CUresult [offer("cuStreamBeginCapture", 10010..LATEST).legacy_stream()]
         => |call| on_success(call, |_| Some(Event::CaptureBegan));

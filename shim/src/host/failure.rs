@@ -83,10 +83,8 @@ impl Recent {
 }
 
 fn report(reason: Reason, call: &'static str, bytes: u64, is_sure: bool) {
-    if !is_owner() || !memory::prepare() {
-        return;
-    }
-    let (sampler, failed_at, _safe) = (sampler(), now(), SafeIo::begin());
+    let Some(sampler) = is_owner().then(sampler).flatten() else { return };
+    let (failed_at, _safe) = (now(), SafeIo::begin());
     let stack = sampler.stacks.whole();
     let request = ((bytes >= MIB).then(|| stack.clone()), bytes);
     if !lock(&sampler.failures).is_worth_a_look(&request) {

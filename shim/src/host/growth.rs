@@ -44,7 +44,7 @@ fn grown() -> u64 {
 }
 
 pub fn sampler_if_grown(request: u64) -> Option<&'static Sampler> {
-    SAMPLER.get().or_else(|| (grown().saturating_add(request) >= BEFORE_SAMPLING).then(sampler))
+    SAMPLER.get().or_else(|| (grown().saturating_add(request) >= BEFORE_SAMPLING).then(sampler)?)
 }
 
 /// A block that is not touched yet counts too, since no hook will see it being filled.

@@ -81,9 +81,9 @@ fn is_owner() -> bool {
     OWNER.load(Relaxed) == std::process::id()
 }
 
-fn sampler() -> &'static Sampler {
-    SAMPLER.get().unwrap_or_else(|| {
-        memory::prepare();
+fn sampler() -> Option<&'static Sampler> {
+    SAMPLER.get().or_else(|| {
+        memory::prepare().then_some(())?;
         let sampler = SAMPLER.start(Sampler {
             heap: Mutex::new(Heap::new(&FILTER, thread::seed())),
             stacks: Stacks::with_room_for(ROOM_FOR_FRAMES),
@@ -93,13 +93,12 @@ fn sampler() -> &'static Sampler {
             question: buffers::Question::default(),
             cuda: OnceLock::new(),
         });
-        sampler.0
+        Some(sampler.0)
     })
 }
 
 pub fn on_first_use_of_cuda() {
-    if IS_ON.load(Acquire) {
-        let sampler = sampler();
+    if let Some(sampler) = IS_ON.load(Acquire).then(sampler).flatten() {
         _ = sampler.cuda.set(process::own_rank());
         sampler.watcher.start(sampler);
     }

@@ -18,7 +18,7 @@ use crate::unnoticed::wait_until;
 use crate::{faults, watch};
 
 const SMALLEST_LARGE_BLOCK: usize = 256 << 10;
-const NO_MEMORY: &str =
+pub const NO_MEMORY: &str =
     "whyoom: there is no memory left for it, so this process is no longer watched; the job runs on\n";
 
 #[global_allocator]

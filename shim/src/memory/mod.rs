@@ -10,7 +10,7 @@ mod reserve;
 
 use std::panic::{self, AssertUnwindSafe};
 
-pub use heap::{in_child, is_free_for_a_handler};
+pub use heap::{NO_MEMORY, in_child, is_free_for_a_handler};
 use pages::Pages;
 
 /// Demangling a C++ name recurses deeply, and NVML runs on this stack too.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::pages::Pages;
 
-const LEAST_BYTES: usize = 4 << 20;
+const LEAST_BYTES: usize = 5 << 20;
 /// The largest step of ordinary work is that a table and its index double.
 const TIMES_THE_LARGEST_BLOCK: usize = 4;
 /// What is left of the reserve for the threads that are still inside a hook when the watching ends.

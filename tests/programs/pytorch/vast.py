@@ -16,10 +16,15 @@ def fail(mib=1 << 20):
         torch.empty(1, device="cuda")
 
 
+def peak():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) << 10
+
+
 def measured(work):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before = peak()
     work()
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) << 10)
+    print(peak() - before)
 
 
 def deep(depth):
