@@ -7,10 +7,12 @@ use std::{env, fs};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_LIBRARY_BESIDE").is_some() {
+    println!("cargo::rustc-check-cfg=cfg(carries_library)");
+    if variable("DEP_WHYOOM_LAUNCH_LIBRARY_BESIDE") == "true" {
         return;
     }
-    for source in ["src", "shim", "Cargo.toml", "Cargo.lock"] {
+    println!("cargo::rustc-cfg=carries_library");
+    for source in ["crates", "shim", "Cargo.toml", "Cargo.lock"] {
         println!("cargo::rerun-if-changed={source}");
     }
     let library = fs::read(build_the_shim()).expect("cargo has just built the library");

@@ -34,7 +34,7 @@ def repository_of_the_tree(folder):
     """A tree that came with no `.git` is listed through the new repository too."""
     call("git", "init", "--quiet", folder)
     git = ["git", "--git-dir", folder / ".git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
-    sources = ["Cargo.*", "LICENSE-*", "README.md", "build.rs", "pyproject.toml", ".cargo", ".gitignore"]
+    sources = ["Cargo.*", "LICENSE-*", "README.md", "build.rs", "crates", "pyproject.toml", ".cargo", ".gitignore"]
     call(*git, "--work-tree", ROOT, "add", "--", *sources, "docs", "python", "shim", "src", "tests", cwd=ROOT)
     call(*git, "-c", "commit.gpgsign=false", "commit", "--quiet", "--no-verify", "--message", "The working tree")
     call("git", "checkout", "--quiet", "--", ".", cwd=folder)

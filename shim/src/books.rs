@@ -3,16 +3,17 @@
 //! A thread that finds the lock taken does not wait. For a moment it puts its events in the backlog, which is applied
 //! before anything else is done with the ledger.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use whyoom_core::config::Fault;
-use whyoom_core::diagnose::warning;
-use whyoom_core::ledger::{Alarm, Backlog, Chunk, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
-use whyoom_core::report::Occasion;
+use whyoom_explain::growth::warning;
+use whyoom_explain::occasion::Occasion;
+use whyoom_track::config::Fault;
+use whyoom_track::ledger::{Alarm, Backlog, Chunk, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
 
-use crate::holder::Warning;
-use crate::pools::allocators::Place;
+use crate::holder::growth::Warning;
+use crate::pools::allocators::PoolId;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{Watch, fail_if_told, lock, thread_id};
@@ -156,7 +157,7 @@ impl Watch {
         self.books.open.fetch_or(bit(device), Relaxed);
     }
 
-    pub fn limit(&self, Place { pool, memory }: Place, limit: u64) {
+    pub fn limit(&self, PoolId { pool, memory }: PoolId, limit: u64) {
         let event = Event::PoolLimited { pool, memory, limit };
         let Memory::Device(device) = memory else { return self.record(event) };
         self.record_on(device, event);

@@ -4,10 +4,11 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::cells;
-use whyoom_core::holder::Object;
+use whyoom_explain::holder::Object;
+use whyoom_track::cells;
 
 use crate::cpython::Api;
 use crate::unnoticed::Errno;

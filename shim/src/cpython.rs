@@ -6,7 +6,7 @@ use std::mem::transmute;
 use std::ptr;
 use std::sync::OnceLock;
 
-use whyoom_core::holder::Object;
+use whyoom_explain::holder::Object;
 
 use crate::hook::c_name;
 use crate::loader;
@@ -126,7 +126,7 @@ pub mod flag {
 ///
 /// No Python code runs and nothing is freed meanwhile, so every `Object` that its methods give stays alive. They must be
 /// given no others.
-pub struct Held<'a> {
+pub struct Gil<'a> {
     pub api: &'a Api,
     pub interpreter: &'a Interpreter,
     pub layout: &'a Layout,
@@ -163,7 +163,7 @@ impl Api {
     }
 
     /// `None` in a free-threaded build too, where nothing keeps the other threads still.
-    pub fn hold<'a>(&'a self, interpreter: &'a Interpreter) -> Option<Held<'a>> {
+    pub fn hold<'a>(&'a self, interpreter: &'a Interpreter) -> Option<Gil<'a>> {
         let [mut kind, mut value, mut traceback] = [0; 3];
         // SAFETY: the first needs no GIL, and says that the second has it.
         unsafe {
@@ -172,13 +172,13 @@ impl Api {
             (self.PyErr_Fetch)(&mut kind, &mut value, &mut traceback);
         }
         let (layout, error) = (interpreter.layout, [kind, value, traceback]);
-        let mut held = Held { api: self, interpreter, layout, error, was_collecting: false };
+        let mut held = Gil { api: self, interpreter, layout, error, was_collecting: false };
         held.was_collecting = held.set_collecting(false)?;
         Some(held)
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for Gil<'_> {
     fn drop(&mut self) {
         if self.was_collecting {
             self.set_collecting(true);
@@ -189,9 +189,9 @@ impl Drop for Held<'_> {
     }
 }
 
-impl<'a> Held<'a> {
+impl<'a> Gil<'a> {
     /// `None` unless this thread has the GIL.
-    pub fn of(stacks: &'a Stacks) -> Option<Held<'a>> {
+    pub fn of(stacks: &'a Stacks) -> Option<Gil<'a>> {
         let interpreter = stacks.interpreter()?;
         Api::get()?.hold(interpreter)
     }

@@ -5,16 +5,17 @@ use std::mem::transmute;
 use std::os::unix::process::parent_id;
 use std::sync::OnceLock;
 
-use whyoom_core::config::Stderr;
-use whyoom_core::process;
+use whyoom_explain::probes::process;
 use whyoom_launch::notice::{self, Notice};
+use whyoom_track::config::Stderr;
 
 use crate::arch::Entry;
 use crate::cuda::driver::Driver;
+use crate::cuda::table;
 use crate::loader::Next;
 use crate::settings::SETTINGS;
 use crate::unnoticed::{Errno, say};
-use crate::{cuda, watch};
+use crate::watch;
 
 const MOST_DEVICES: u32 = 64;
 
@@ -113,5 +114,5 @@ fn has_used_cuda_unseen() -> bool {
         let mut primaries = (0..MOST_DEVICES).map_while(|device| driver.has_primary_context(device));
         primaries.any(|is_active| is_active) || driver.current_context().is_some()
     };
-    cuda::HOOKS.iter().all(|hook| hook.target(0) == 0) && Driver::find().is_some_and(has_context)
+    table::HOOKS.iter().all(|hook| hook.target(0) == 0) && Driver::find().is_some_and(has_context)
 }

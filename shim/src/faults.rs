@@ -1,8 +1,9 @@
 //! Failures that `WHYOOM_FAULT` asks for, to test that the job survives them.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::config::Fault;
+use whyoom_track::config::Fault;
 
 use crate::settings::SETTINGS;
 

@@ -9,8 +9,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crate::arch::Entry;
 use crate::cuda::lookup::Offer;
+use crate::cuda::{self, table};
 use crate::loader::{self, Bindings};
-use crate::{cuda, pools};
+use crate::pools;
 
 pub const SLOTS: usize = 8;
 
@@ -58,7 +59,7 @@ pub struct Call<'a, R = cuda::Status> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Hook> {
-    cuda::HOOKS.iter().chain(pools::HOOKS.iter().copied().flatten()).copied()
+    table::HOOKS.iter().chain(pools::HOOKS.iter().copied().flatten()).copied()
 }
 
 impl Hook {

@@ -1,8 +1,5 @@
 //! libwhyoom.so: the hooks, and all the unsafe code that they need. docs/design.md explains how the parts fit.
 
-#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
-compile_error!("the shim needs Linux with glibc on x86-64");
-
 #[macro_use]
 #[path = "arch/x86_64.rs"]
 mod arch;
@@ -27,13 +24,15 @@ mod pools;
 mod python_exit;
 mod questions;
 mod reporting;
-
 mod settings;
 mod signal;
 mod stacks;
 mod stderr;
 mod unnoticed;
 mod watch;
+
+#[cfg(not(all(target_os = "linux", target_env = "gnu", target_arch = "x86_64")))]
+compile_error!("the shim needs Linux with glibc on x86-64");
 
 /// Runs in every process that inherits the preload, shells too, so it starts no thread and keeps no file open.
 /// Other libraries' constructors may reach the hooks before this has run.

@@ -2,13 +2,16 @@
 //! the chance to hang.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::holder::Object;
+use whyoom_explain::holder::Object;
 
-use crate::cpython::{Api, Held, flag};
+use crate::cpython::flag;
+use crate::cpython::{Api, Gil};
+use crate::host::{self, failure};
 use crate::stacks::Stacks;
-use crate::{holder, host, watch};
+use crate::{holder, watch};
 
 static IS_WATCHED: AtomicBool = AtomicBool::new(false);
 
@@ -25,7 +28,7 @@ const GPU_SIGNS: [&str; 8] = [
 /// In small letters. Each library has its own words for a `malloc` that has failed.
 const HOST_SIGNS: [&str; 4] = ["memory", "alloc", "resourceexhausted", "bus error"];
 
-pub fn watch(python: &Held) {
+pub fn watch(python: &Gil) {
     if !IS_WATCHED.swap(true, Relaxed) {
         python.call_at_exit(at_exit);
     }
@@ -42,15 +45,15 @@ pub fn watch_soon(stacks: &Stacks) {
     }
 }
 
-fn with_python<T>(work: impl FnOnce(&Held) -> T) -> Option<T> {
-    Some(work(&Held::of(watch::stacks().or_else(host::stacks)?)?))
+fn with_python<T>(work: impl FnOnce(&Gil) -> T) -> Option<T> {
+    Some(work(&Gil::of(watch::stacks().or_else(host::stacks)?)?))
 }
 
 fn at_exit() {
     let Some(words) = watch::protect(|| with_python(last_words)).flatten().filter(|words| !words.is_empty()) else {
         return;
     };
-    host::on_uncaught_exception(HOST_SIGNS.iter().any(|sign| words.to_lowercase().contains(sign)));
+    failure::on_uncaught_exception(HOST_SIGNS.iter().any(|sign| words.to_lowercase().contains(sign)));
     if GPU_SIGNS.iter().any(|sign| words.contains(sign)) {
         watch::observe_if_started(holder::on_uncaught_oom);
     }
@@ -58,7 +61,7 @@ fn at_exit() {
 
 /// The classes and messages of the exception that nothing caught, and of those that were being handled when it was raised.
 /// At a prompt the last exception has ended nothing.
-fn last_words(python: &Held) -> String {
+fn last_words(python: &Gil) -> String {
     let last = python.global("sys", "last_value").filter(|_| python.global("sys", "ps1").is_none());
     let (mut chain, mut words) = (Vec::from_iter(last), String::new());
     for index in 0..32 {

@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char};
 use std::time::Duration;
 
-use whyoom_core::notebook;
-use whyoom_core::report::{Report, Trigger};
+use whyoom_report::{Report, Trigger};
+use whyoom_views::notebook;
 
 use crate::settings::now;
 use crate::stacks::python::Interpreter;

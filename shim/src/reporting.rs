@@ -3,18 +3,22 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use whyoom_core::config::Fault;
-use whyoom_core::diagnose::Draft;
-use whyoom_core::ledger::{Device, DeviceSnapshot, Snapshot, Time};
-use whyoom_core::nvml::Nvml;
-use whyoom_core::process;
-use whyoom_core::publish::{Ending, Publisher};
-use whyoom_core::report::{self, DeviceProbe, Failure, Observations, Occasion};
-use whyoom_core::stack::Stack;
-use whyoom_core::symbols::Symbols;
+use whyoom_explain::assemble::{self, Observations};
+use whyoom_explain::causes::Draft;
+use whyoom_explain::occasion::{Failure, Occasion};
+use whyoom_explain::probes::device::DeviceProbe;
+use whyoom_explain::probes::nvml::Nvml;
+use whyoom_explain::probes::process;
+use whyoom_explain::probes::symbols::Symbols;
+use whyoom_explain::publish::{Exit, Publisher};
+use whyoom_track::config::Fault;
+use whyoom_track::ledger::{Device, DeviceSnapshot, Snapshot};
+use whyoom_track::stack::Stack;
+use whyoom_track::time::Time;
 
 use crate::fork::PerProcess;
 use crate::loader::keeping_dlerror;
@@ -157,7 +161,7 @@ impl Watch {
             notes: notes.into_iter().flatten().chain(notes::all(self, &snapshot)).collect(),
             allocator_settings: process::allocator_settings(),
         };
-        report::build(occasion, snapshot, seen, symbols)
+        assemble::build(occasion, snapshot, seen, symbols)
     }
 
     /// `work` returns the text for stderr.
@@ -234,7 +238,7 @@ extern "C" fn at_exit(status: c_int, _: usize) {
         }
         if REPORTER.get().is_some() {
             watch.catch_up(status != 0);
-            watch.say(|publisher| publisher.finish(Ending::Status(status)));
+            watch.say(|publisher| publisher.finish(Exit::Status(status)));
         }
     });
 }

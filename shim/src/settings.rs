@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
-use whyoom_core::config::Config;
-use whyoom_core::ledger::Time;
-use whyoom_core::process;
-use whyoom_core::publish::Private;
+use whyoom_explain::probes::process;
+use whyoom_explain::stored::PrivateFolder;
+use whyoom_track::config::Config;
+use whyoom_track::time::Time;
 
 use crate::unnoticed::say;
 
@@ -16,7 +16,7 @@ pub struct Settings {
     pub start_folder: PathBuf,
     /// For reports.
     pub folder: PathBuf,
-    pub private: Private,
+    pub private: PrivateFolder,
     pub started: SystemTime,
     clock: Instant,
 }
@@ -32,7 +32,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         config,
         start_folder,
         folder,
-        private: Private::of_user(),
+        private: PrivateFolder::of_user(),
         started: SystemTime::now(),
         clock: Instant::now(),
     }

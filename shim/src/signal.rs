@@ -1,10 +1,11 @@
 //! Reports on `WHYOOM_SIGNAL`. The handler only wakes a thread, which a process gets once it has used CUDA.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::{mem, ptr};
 
-use whyoom_core::report::Occasion;
+use whyoom_explain::occasion::Occasion;
 
 use crate::settings::SETTINGS;
 use crate::unnoticed::{Errno, say, spawn};

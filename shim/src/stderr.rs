@@ -3,7 +3,8 @@
 
 use std::ffi::{c_char, c_int};
 use std::mem;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::arch::Entry;
 use crate::loader::Next;

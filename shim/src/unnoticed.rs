@@ -7,6 +7,8 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
+use crate::stderr;
+
 /// Puts `errno` back when it is dropped.
 pub struct Errno(*mut c_int, c_int);
 
@@ -162,7 +164,7 @@ pub fn relay_through(relay: fn(&str)) {
 pub fn say(text: &str) {
     if let Some(relay) = RELAY.get() {
         return relay(text);
-    } else if text.is_empty() || !crate::stderr::is_the_jobs() {
+    } else if text.is_empty() || !stderr::is_the_jobs() {
         return;
     }
     let _safe = SafeIo::begin();

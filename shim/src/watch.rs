@@ -1,12 +1,14 @@
 //! The shim's state in a process that uses CUDA, and the only way in to it.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use whyoom_core::config::Fault;
-use whyoom_core::ledger::{Memory, Origin, Outline};
-use whyoom_core::stack::Stack;
+use whyoom_explain::stored::roll;
+use whyoom_track::config::Fault;
+use whyoom_track::ledger::{Memory, Origin, Outline};
+use whyoom_track::stack::Stack;
 
 use crate::books::Books;
 use crate::cuda::driver::Driver;
@@ -164,7 +166,7 @@ pub fn fail_if_told(place: Fault) {
 
 fn sign_the_roll() {
     let _safe = SafeIo::begin();
-    whyoom_core::check::roll::sign(&SETTINGS.folder, SETTINGS.started);
+    roll::sign(&SETTINGS.folder, SETTINGS.started);
 }
 
 impl Watch {

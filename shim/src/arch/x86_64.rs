@@ -1,5 +1,7 @@
 //! Everything that is tied to x86-64.
 
+use whyoom_track::unwind;
+
 /// A call's integer arguments and return address, as the trampoline saved them.
 #[repr(C)]
 pub struct Entry {
@@ -138,7 +140,7 @@ macro_rules! counting_objects {
                 "2: add fs:[rcx + {count}], rsi",
                 "jmp [rip + {rest}]",
                 ".cfi_endproc",
-                count = const $crate::host::OBJECT_COUNT,
+                count = const $crate::host::thread::OBJECT_COUNT,
                 next = sym $next,
                 rest = sym REST,
             )
@@ -182,7 +184,7 @@ macro_rules! filtering {
                 ".endr",
                 "jmp [rip + {next}]",
                 ".cfi_endproc",
-                multiplier = const whyoom_core::host::heap::Filter::MULTIPLIER,
+                multiplier = const whyoom_track::sampling::heap::Filter::MULTIPLIER,
                 filter = sym $filter,
                 next = sym $next,
                 before = sym $before,
@@ -253,7 +255,7 @@ pub fn prefetch(address: usize) {
 
 /// The registers of the function that this is inlined into. They describe its frame for as long as that lasts.
 #[inline(always)]
-pub fn registers() -> whyoom_core::unwind::Registers {
+pub fn registers() -> unwind::Registers {
     let (return_address, rsp, rbp);
     // SAFETY: it only copies registers. The outputs are named so that none of them can be rbp.
     unsafe {
@@ -267,5 +269,5 @@ pub fn registers() -> whyoom_core::unwind::Registers {
             options(nomem, preserves_flags),
         );
     }
-    whyoom_core::unwind::Registers { return_address, rsp, rbp }
+    unwind::Registers { return_address, rsp, rbp }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_uint;
 
-use whyoom_core::ledger::{Event, Key};
+use whyoom_track::ledger::{Event, Key};
 
 use super::calls::on_success;
 use super::types::{CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_DESCRIPTOR, cudaChannelFormatDesc, cudaExtent, read};

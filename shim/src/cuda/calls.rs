@@ -1,7 +1,8 @@
 //! What all the wrappers share: counting a call once when it passes several hooks, and deciding what a failure means.
 
-use whyoom_core::ledger::{Context, Device, Event, Memory, Origin, PoolKind, Region, Time};
-use whyoom_core::report::{Failure, Occasion};
+use whyoom_explain::occasion::{Failure, Occasion};
+use whyoom_track::ledger::{Context, Device, Event, Memory, Origin, PoolKind, Region};
+use whyoom_track::time::Time;
 
 use super::types::CUdevice;
 use super::{OUT_OF_MEMORY, SUCCESS, Status};

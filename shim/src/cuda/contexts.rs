@@ -1,6 +1,7 @@
 //! The end of a context frees its regions. To record that twice does no harm, so these hooks count at any depth.
 
-use whyoom_core::ledger::{Context, Device, Event, Time};
+use whyoom_track::ledger::{Context, Device, Event};
+use whyoom_track::time::Time;
 
 use super::calls::{self, may_run_out};
 use super::types::{CUdevice, read};

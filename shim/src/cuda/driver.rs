@@ -3,8 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::mem::transmute;
 
-use whyoom_core::ledger::{Context, Device, DriverPool, Memory};
-use whyoom_core::report::DeviceProbe;
+use whyoom_explain::probes::device::DeviceProbe;
+use whyoom_track::ledger::{Context, Device, DriverPool, Memory};
 
 use super::{SUCCESS, Status};
 use crate::loader;

@@ -3,8 +3,9 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 
+use super::table::HOOKS;
 use super::types::read;
-use super::{HOOKS, SUCCESS, Status};
+use super::{SUCCESS, Status};
 use crate::hook::{Call, Hook};
 use crate::{loader, watch};
 

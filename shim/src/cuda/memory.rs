@@ -1,13 +1,14 @@
 //! Memory that has an address from the start: plain, pitched, managed, pinned and async.
 
-use whyoom_core::ledger::{Chunk, DriverPool, Event, Key, Memory, PoolKind};
+use whyoom_track::ledger::{Chunk, DriverPool, Event, Key, Memory, PoolKind};
 
 use super::Status;
 use super::calls::{self, Attempt, on_success, on_verdict};
 use super::types::{cudaExtent, cudaPitchedPtr, read};
 use crate::hook::Call;
 use crate::pools::scope::{self, Way};
-use crate::pools::{pytorch, shapes, tensorflow};
+use crate::pools::tensorflow::shapes;
+use crate::pools::{self, pytorch};
 use crate::watch::{self, Watch};
 
 /// A region that lasts no longer than the thread's context. `place` is `None` for the context's device.
@@ -132,8 +133,8 @@ fn take_async(
         Some(inside) if inside.way == Way::Preallocating => {
             return watch.record_on(device, Event::PoolSeen { pool: attempt.pool, device });
         }
-        Some(inside) => tensorflow::shapes::take(inside.allocator, bytes),
-        None => shapes::take(Some(bytes)),
+        Some(inside) => shapes::take(inside.allocator, bytes),
+        None => pools::shapes::take(Some(bytes)),
     };
     let chunk = Chunk::new(bytes, attempt.origin, shape);
     watch.record_on(device, Event::ChunkTaken { pool: attempt.pool, device, address, chunk, spot });

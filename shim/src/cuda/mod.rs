@@ -7,14 +7,12 @@ pub mod driver;
 pub mod lookup;
 mod memory;
 pub mod retries;
-mod table;
+pub mod table;
 mod types;
 mod vmm;
-
-pub use table::HOOKS;
 
 /// `CUresult` or `cudaError_t`, which agree on the codes below.
 pub type Status = std::ffi::c_int;
 
-const SUCCESS: Status = 0;
-const OUT_OF_MEMORY: Status = 2;
+pub const SUCCESS: Status = 0;
+pub const OUT_OF_MEMORY: Status = 2;

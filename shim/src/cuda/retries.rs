@@ -2,9 +2,10 @@
 //! report is withdrawn.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::report::Failure;
+use whyoom_explain::occasion::Failure;
 
 use super::calls::Attempt;
 use crate::reporting;

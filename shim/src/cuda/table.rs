@@ -3,13 +3,24 @@
 //! In brackets is how `cuGetProcAddress` is asked for the row: the name, and the versions that get this signature.
 //! The driver's unsuffixed exports with 32-bit sizes, which no supported toolkit links, are left alone.
 
-use whyoom_core::ledger::Event;
+use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
+
+use libc::size_t;
+use whyoom_track::ledger::Event;
 
 use super::arrays::{self, Shape};
 use super::calls::{end_capture, launch, may_run_out, on_success};
 use super::lookup::{self, offer};
 use super::memory::{self, Stream};
-use super::types::*;
+use super::types::{
+    CUDA_ARRAY_DESCRIPTOR, CUDA_ARRAY3D_DESCRIPTOR, CUDA_GRAPH_INSTANTIATE_PARAMS, CUarray, CUcontext,
+    CUctxCreateParams, CUdevice, CUdeviceptr, CUdriverProcAddressQueryResult, CUexecAffinityParam, CUfunction, CUgraph,
+    CUgraphExec, CUgraphNode, CUjit_option, CUlaunchConfig, CUlibrary, CUlibraryOption, CUmemAccessDesc,
+    CUmemAllocationProp, CUmemGenericAllocationHandle, CUmemoryPool, CUmipmappedArray, CUmodule, CUresult, CUstream,
+    CUstreamCaptureMode, cudaArray_t, cudaChannelFormatDesc, cudaDriverEntryPointQueryResult, cudaError_t, cudaExtent,
+    cudaGraph_t, cudaMemPool_t, cudaMipmappedArray_t, cudaPitchedPtr, cudaStream_t, cudaStreamCaptureMode, cuuint64_t,
+    read,
+};
 use super::{contexts, vmm};
 
 const LATEST: c_int = c_int::MAX;

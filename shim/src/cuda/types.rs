@@ -2,9 +2,9 @@
 
 #![allow(non_camel_case_types)]
 
-pub use std::ffi::{c_char, c_int, c_uint, c_ulonglong, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 
-pub use libc::size_t;
+use libc::size_t;
 
 pub type CUresult = super::Status;
 pub type cudaError_t = super::Status;
@@ -100,7 +100,7 @@ pub struct cudaPitchedPtr {
 /// Reads an argument or a result of the call that is being wrapped, once the real function has accepted the pointer.
 ///
 /// Private to `cuda`, and used only on pointers that the job passed to CUDA, which must be null or valid.
-pub(super) fn read<T: Copy>(pointer: *const T) -> Option<T> {
+pub fn read<T: Copy>(pointer: *const T) -> Option<T> {
     // SAFETY: CUDA has just read or written through it.
     (!pointer.is_null()).then(|| unsafe { pointer.read_unaligned() })
 }

@@ -1,7 +1,7 @@
 //! The virtual memory calls.
 
-use whyoom_core::chunk_map::Span;
-use whyoom_core::ledger::{Event, Handle, Memory};
+use whyoom_track::chunk_map::Span;
+use whyoom_track::ledger::{Event, Handle, Memory};
 
 use super::Status;
 use super::calls::{Attempt, on_success, on_success_or_running_out, on_verdict};

@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use whyoom_core::holder::{Buffer, Kind, Object, Python};
-use whyoom_core::torch::Reader;
+use whyoom_explain::holder::{Buffer, Kind, Object, Python};
+use whyoom_explain::probes::torch::Reader;
 
-use crate::cpython::{Held, flag};
+use crate::cpython::Gil;
+use crate::cpython::flag;
 use crate::stacks::python::field;
 
 /// In `dequeobject`, which is the same in every supported version that has a GIL.
@@ -19,7 +20,7 @@ const MOST_OBJECTS_IN_AN_ITEM: usize = 256;
 /// Parts of the names of types whose objects may be large.
 const ARRAYS: [&str; 6] = ["array", "Array", "Tensor", "bytes", "Image", "DataFrame"];
 
-impl Held<'_> {
+impl Gil<'_> {
     pub fn buffers(&self, time: Duration) -> Vec<Buffer> {
         let Some(deque) = self.global("_collections", "deque").filter(|&class| self.has(class, flag::TYPE)) else {
             return Vec::new();

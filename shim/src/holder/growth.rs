@@ -5,12 +5,13 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyoom_core::holder::{Allowance, Buffer};
-use whyoom_core::ledger::{Device, Due};
-use whyoom_core::report::{Growth, Occasion};
+use whyoom_explain::holder::{Allowance, Buffer};
+use whyoom_explain::occasion::Occasion;
+use whyoom_report::Growth;
+use whyoom_track::ledger::{Device, Due};
 
 use super::{IS_GROWTH_WAITING, walk};
-use crate::cpython::{Api, Held};
+use crate::cpython::{Api, Gil};
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, lock};
@@ -65,7 +66,7 @@ impl Warnings {
         let Some(time) = SETTINGS.config.holder else { return };
         for warning in std::mem::take(&mut *lock(&self.waiting)) {
             let _safe = SafeIo::begin();
-            let buffers = Held::of(&watch.stacks).map_or(Vec::new(), |python| python.buffers(time));
+            let buffers = Gil::of(&watch.stacks).map_or(Vec::new(), |python| python.buffers(time));
             // Only a tensor of PyTorch's tells where its data is.
             let has_the_pile = |buffer: &&Buffer| match may_walk {
                 true => buffer.tensors.iter().any(|address| warning.addresses.contains(address)),

@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use whyoom_core::holder::{Link, Object};
+use whyoom_explain::holder::{Link, Object};
 
-use crate::cpython::{Held, flag};
+use crate::cpython::Gil;
+use crate::cpython::flag;
 use crate::stacks::python::field;
 
 const T_OBJECT: c_int = 6;
@@ -13,7 +14,7 @@ const LONGEST_KEY: usize = 40;
 
 /// `PyMemberDef`
 #[repr(C)]
-struct Member {
+struct MemberDef {
     name: *const c_char,
     kind: c_int,
     offset: isize,
@@ -21,7 +22,7 @@ struct Member {
     doc: *const c_char,
 }
 
-impl Held<'_> {
+impl Gil<'_> {
     /// The chain has two objects or more.
     pub fn first_link(&self, chain: &[Object]) -> (Link, usize) {
         let (parent, child, grandchild) = (chain[0], chain[1], chain.get(2).copied());
@@ -118,7 +119,7 @@ impl Held<'_> {
     fn slot_name(&self, parent: Object, child: Object) -> Option<String> {
         // SAFETY: a type's members end at one with no name, and each lies inside the type's objects.
         self.bases(self.type_of(parent)).find_map(|class| unsafe {
-            let first: *const Member = field(class, self.layout.type_members);
+            let first: *const MemberDef = field(class, self.layout.type_members);
             let members =
                 (0..).map_while(|index| first.as_ref().map(|_| &*first.add(index)).filter(|m| !m.name.is_null()));
             let mut objects =

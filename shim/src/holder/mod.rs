@@ -6,32 +6,32 @@
 //! `Py_AddPendingCall` would run only on the main thread, and only after they are unwound.
 
 mod buffers;
-mod growth;
+pub mod growth;
 mod links;
 mod objects;
 mod scopes;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use whyoom_core::config::Fault;
-use whyoom_core::diagnose::Draft;
-use whyoom_core::holder::Budget;
-use whyoom_core::publish::Ending;
-use whyoom_core::report::{Occasion, Report};
+use whyoom_explain::causes::Draft;
+use whyoom_explain::holder::SearchLimits;
+use whyoom_explain::occasion::Occasion;
+use whyoom_explain::publish::Exit;
+use whyoom_report::Report;
+use whyoom_track::config::Fault;
 
 use crate::arch::Entry;
-use crate::cpython::Held;
+use crate::cpython::Gil;
 use crate::hook::Hook;
 use crate::memory::Spare;
-use crate::pools::{graph, pytorch};
+use crate::pools::{self, graph, pytorch};
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, Watch, thread_id};
 use crate::{loader, python_exit, reporting};
-
-pub use growth::Warning;
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
@@ -45,10 +45,10 @@ observers! { RETURNING:
 }
 
 /// Outside the `Watch`, since every tensor that reaches Python looks at it.
-static IS_GROWTH_WAITING: AtomicBool = AtomicBool::new(false);
+pub static IS_GROWTH_WAITING: AtomicBool = AtomicBool::new(false);
 
 /// The address of the variable in which PyTorch keeps `torch.Tensor`.
-static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
+pub static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
 
 #[derive(Default)]
 pub struct Holders {
@@ -78,7 +78,7 @@ impl Holders {
 }
 
 fn has_hooks(watch: &Watch, hooks: &[&'static Hook]) -> bool {
-    watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(crate::pools::exists)
+    watch.pytorch_is_known.get() != Some(&false) && hooks.iter().any(pools::exists)
 }
 
 #[inline]
@@ -107,14 +107,14 @@ fn on_raising(_: &Entry) {
             pytorch::note_raised();
             reporting::with_publisher(|publisher| publisher.raised_on(thread_id()));
             walk(watch, |report| report.request.is_some(), false);
-            Held::of(&watch.stacks).inspect(python_exit::watch);
+            Gil::of(&watch.stacks).inspect(python_exit::watch);
         }
     });
 }
 
 /// It runs on the thread's own stack, whose bounds Python checks.
 #[cold]
-fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
+pub fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     let Some(mut waiting) = reporting::with_publisher(|publisher| publisher.take_waiting(is_wanted)).flatten() else {
         return;
     };
@@ -124,16 +124,16 @@ fn walk(watch: &Watch, is_wanted: fn(&Report) -> bool, is_unwound: bool) {
     watch.say(|publisher| publisher.amend(waiting, SETTINGS.config.holder.map(|_| began.elapsed())));
 }
 
-fn find_tensor_class() -> Option<()> {
+pub fn find_tensor_class() -> Option<()> {
     loader::each_module(|module| module.symbol(c"THPVariableClass")).map(|address| _ = TENSOR_CLASS.set(address))
 }
 
 pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare) {
     if let Some(time) = SETTINGS.config.holder {
-        match find_tensor_class().and_then(|_| Held::of(&watch.stacks)) {
+        match find_tensor_class().and_then(|_| Gil::of(&watch.stacks)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
-                draft.add_holders(&python, is_unwound, Budget { time, bytes: spare.shortage() });
+                draft.add_holders(&python, is_unwound, SearchLimits { time, bytes: spare.shortage() });
             }
             None => draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
         }
@@ -147,5 +147,5 @@ pub fn on_uncaught_oom(watch: &Watch) {
     }
     watch.catch_up(true);
     walk(watch, |_| true, true);
-    watch.say(|publisher| publisher.finish(Ending::UncaughtOom));
+    watch.say(|publisher| publisher.finish(Exit::UncaughtOom));
 }

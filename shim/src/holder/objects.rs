@@ -2,10 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use whyoom_core::holder::{Kind, Link, Object, Python, Variable};
+use whyoom_explain::holder::{Kind, Link, Object, Python, Variable};
 
 use super::TENSOR_CLASS;
-use crate::cpython::{Held, Visitor, flag};
+use crate::cpython::flag;
+use crate::cpython::{Gil, Visitor};
 use crate::stacks::python::field;
 
 type Visit<'a> = &'a mut dyn FnMut(Object) -> bool;
@@ -16,7 +17,7 @@ extern "C" fn pass_on<const GO_ON: c_int>(object: Object, visit: *mut c_void) ->
     if unsafe { (*visit.cast::<Visit>())(object) } { GO_ON } else { 1 - GO_ON }
 }
 
-impl Held<'_> {
+impl Gil<'_> {
     pub fn is_container(&self, object: Object) -> bool {
         // SAFETY: it is a live object.
         object != 0 && unsafe { (self.api.PyObject_GC_IsTracked)(object) } != 0
@@ -55,7 +56,7 @@ impl Held<'_> {
     }
 }
 
-impl Python for Held<'_> {
+impl Python for Gil<'_> {
     fn scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>) {
         self.all_scopes()
     }

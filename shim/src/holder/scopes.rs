@@ -1,13 +1,13 @@
 //! Where the walk starts: the variables of every thread's frames, and every module's globals.
 
-use whyoom_core::framework::MODULE_CALL;
-use whyoom_core::holder::{Object, Variable};
-use whyoom_core::stack::is_python_library;
+use whyoom_explain::holder::{Object, Variable};
+use whyoom_track::frames::is_python_library;
+use whyoom_track::framework::MODULE_CALL;
 
-use crate::cpython::Held;
+use crate::cpython::Gil;
 use crate::stacks::python::field;
 
-impl Held<'_> {
+impl Gil<'_> {
     /// The job's own come first. Frames go from the outside in, since an inner one often has only an argument's name.
     pub fn all_scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>) {
         let (mut own, mut of_libraries) = (Vec::new(), Vec::new());

@@ -3,13 +3,14 @@
 
 use std::ffi::c_int;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use whyoom_core::holder::{Allowance, Buffer};
+use whyoom_explain::holder::{Allowance, Buffer};
 
 use super::{SAMPLER, Sampler};
-use crate::cpython::{Api, Held};
+use crate::cpython::{Api, Gil};
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
 use crate::watch::{self, lock};
@@ -64,7 +65,7 @@ extern "C" fn answer(_: usize) -> c_int {
     if let Some((sampler, time)) = SAMPLER.get().zip(SETTINGS.config.holder) {
         watch::protect(|| {
             let _safe = SafeIo::begin();
-            let buffers = Held::of(&sampler.stacks).map_or(Vec::new(), |python| python.buffers(time));
+            let buffers = Gil::of(&sampler.stacks).map_or(Vec::new(), |python| python.buffers(time));
             *lock(&sampler.question.answer) = Some(buffers);
             sampler.watcher.bell.ring();
         });

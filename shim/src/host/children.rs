@@ -4,8 +4,11 @@
 //! while it copies its parent's pages may have no state at all, so the parent reports.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::Duration;
+
+use whyoom_explain::stored::state;
 
 use super::{IS_ON, SAMPLER, state_file};
 use crate::loader::Next;
@@ -37,7 +40,7 @@ static KILLED: AtomicU32 = AtomicU32::new(0);
 const DEALT_WITH: u32 = u32::MAX;
 
 pub fn is_a_request_to_stop(signal: c_int) -> bool {
-    whyoom_core::host::state::REQUESTS_TO_STOP.contains(&signal)
+    state::REQUESTS_TO_STOP.contains(&signal)
 }
 
 pub fn signalling(pid: u32, signal: c_int) {

@@ -7,9 +7,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use whyoom_core::report::Host;
+use whyoom_report::Host;
 
 use super::{failure, is_owner, state_file};
 use crate::loader::{self, Next};

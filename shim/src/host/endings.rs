@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use super::{SAMPLER, children, failure, is_owner, state_file};
 use crate::arch::Entry;
+use crate::escapes;
 use crate::loader::Next;
 use crate::unnoticed::{Errno, SafeIo, on_exit};
 
@@ -37,7 +38,7 @@ extern "C" fn before_exec(next: &'static Next, entry: &Entry) -> usize {
         let _errno = Errno::keep();
         state_file::remove_for_a_moment();
     }
-    crate::escapes::before_exec(next, entry)
+    escapes::before_exec(next, entry)
 }
 
 before!(before_exit: _exit _Exit quick_exit);

@@ -7,9 +7,10 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use whyoom_core::host::MIB;
-use whyoom_core::report::{Reason, Refusal, Sketch};
-use whyoom_core::stack::Stack;
+use whyoom_explain::assemble::{Refusal, Sketch};
+use whyoom_report::Reason;
+use whyoom_report::units::MIB;
+use whyoom_track::stack::Stack;
 
 use super::lookout::{self, Lookout, with_lookout};
 use super::thread::Thread;
@@ -34,10 +35,10 @@ type Key = Option<Arc<Stack>>;
 pub struct Recent {
     reports: Vec<(Instant, Key)>,
     looks: Vec<Instant>,
-    held: Option<Held>,
+    held: Option<Provisional>,
 }
 
-struct Held {
+struct Provisional {
     sketch: Sketch,
     reason: Reason,
     request: (Key, u64),
@@ -74,7 +75,7 @@ impl Recent {
                 .held
                 .take()
                 .filter(|held| held.request == *request)
-                .map(|held| Held { time: Instant::now(), ..held });
+                .map(|held| Provisional { time: Instant::now(), ..held });
             return false;
         }
         self.looks.push(Instant::now());
@@ -104,7 +105,7 @@ fn report(reason: Reason, call: &'static str, bytes: u64, is_sure: bool) {
             lock(&sampler.failures).held = None;
             publish(sketch);
         } else {
-            lock(&sampler.failures).held = Some(Held { sketch, reason, request, time: Instant::now() });
+            lock(&sampler.failures).held = Some(Provisional { sketch, reason, request, time: Instant::now() });
             crashes::arm();
             python_exit::watch_soon(&sampler.stacks);
         }
@@ -117,7 +118,7 @@ fn publish(sketch: Sketch) {
 }
 
 /// It may be called from a signal handler, on a thread that was stopped anywhere.
-fn settle(is_the_cause: impl FnOnce(&Held) -> bool) -> bool {
+fn settle(is_the_cause: impl FnOnce(&Provisional) -> bool) -> bool {
     let settle = |sampler: &Sampler| {
         let mut recent = try_lock_for(&sampler.failures, Duration::from_millis(100))?;
         (recent.held.is_some() && memory::is_free_for_a_handler()).then_some(())?;

@@ -1,9 +1,10 @@
 //! Moves a process on to the next stage once it has grown.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use whyoom_core::host::MIB;
-use whyoom_core::host::procfs::Status;
+use whyoom_explain::probes::procfs::Status;
+use whyoom_report::units::MIB;
 
 use super::{SAMPLER, Sampler, objects, probes, sampler};
 use crate::settings::now;

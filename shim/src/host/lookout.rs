@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use whyoom_core::config::Fault;
-use whyoom_core::host::MIB;
-use whyoom_core::host::alarms::{Alarms, Work};
-use whyoom_core::host::monitor::{Monitor, Reading};
-use whyoom_core::host::procfs::Status;
-use whyoom_core::host::state::{Freshness, Home, Identity, State, Upkeep};
-use whyoom_core::ledger::Time;
-use whyoom_core::process;
-
-use whyoom_core::report::{Host, Reason, Refusal, Report, Sketch, Sketcher};
+use whyoom_explain::assemble::{Refusal, Sketch, Sketcher};
+use whyoom_explain::host::alarms::{Alarms, Work};
+use whyoom_explain::host::monitor::{Monitor, Reading};
+use whyoom_explain::probes::process;
+use whyoom_explain::probes::procfs::Status;
+use whyoom_explain::stored::state::{Freshness, Home, Identity, State, Upkeep};
+use whyoom_report::units::MIB;
+use whyoom_report::{Host, Reason, Report};
+use whyoom_track::config::Fault;
+use whyoom_track::time::Time;
 
 use super::buffers::Excuses;
 use super::state_file::{self, Keeper};

@@ -1,9 +1,10 @@
 //! The `malloc` family, and C++'s operators where an allocator has its own. The C++ library's call `malloc`.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::report::Source;
+use whyoom_report::Source;
 
 use super::thread::Thread;
 use super::{FILTER, SAMPLER, failure, freeing, taken};

@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_SHARED, MREMAP_FIXED, PROT_WRITE};
-use whyoom_core::host::heap::Sample;
-use whyoom_core::report::Source;
-use whyoom_core::stack::is_cuda_itself;
+use whyoom_report::Source;
+use whyoom_track::frames::is_cuda_itself;
+use whyoom_track::sampling::heap::Sample;
 
 use super::malloc::Row;
 use super::thread::Thread;

@@ -10,16 +10,15 @@ mod callers;
 mod children;
 mod crashes;
 mod endings;
-mod failure;
+pub mod failure;
 mod growth;
 mod lookout;
 mod malloc;
 mod maps;
 mod objects;
-
 mod probes;
 mod state_file;
-mod thread;
+pub mod thread;
 mod thread_count;
 mod watcher;
 
@@ -27,31 +26,29 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Mutex, OnceLock};
 
-use whyoom_core::config::Fault;
-use whyoom_core::host::heap::{Filter, Heap, NARROWEST, Sample};
-use whyoom_core::process;
-use whyoom_core::report::Source;
+use whyoom_explain::probes::process;
+use whyoom_report::Source;
+use whyoom_track::config::Fault;
+use whyoom_track::sampling::heap::{Filter, Heap, NARROWEST, Sample};
 
 use crate::fork::PerProcess;
 use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::Errno;
 use crate::{loader, memory, watch};
-pub use failure::on_uncaught_exception;
 use lookout::Lookout;
-pub use thread::OBJECT_COUNT;
 use thread::Thread;
 use watcher::Watcher;
 
 /// The frames that stacks may have before those of freed blocks are swept out.
 const ROOM_FOR_FRAMES: usize = 50_000;
 
-static FILTER: Filter = Filter::new();
-static WIDTH: AtomicU64 = AtomicU64::new(NARROWEST);
-static IS_ON: AtomicBool = AtomicBool::new(false);
+pub static FILTER: Filter = Filter::new();
+pub static WIDTH: AtomicU64 = AtomicU64::new(NARROWEST);
+pub static IS_ON: AtomicBool = AtomicBool::new(false);
 /// A child of `vfork` or of a bare `clone` sees all this too, and must leave it alone.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-static SAMPLER: PerProcess<Sampler> = PerProcess::new();
+pub static SAMPLER: PerProcess<Sampler> = PerProcess::new();
 
 pub struct Sampler {
     heap: Mutex<Heap>,
@@ -77,11 +74,11 @@ pub fn on_load() {
     }
 }
 
-fn is_owner() -> bool {
+pub fn is_owner() -> bool {
     OWNER.load(Relaxed) == std::process::id()
 }
 
-fn sampler() -> Option<&'static Sampler> {
+pub fn sampler() -> Option<&'static Sampler> {
     SAMPLER.get().or_else(|| {
         memory::prepare().then_some(())?;
         let sampler = SAMPLER.start(Sampler {
@@ -105,7 +102,7 @@ pub fn on_first_use_of_cuda() {
 }
 
 /// Runs the shim's own code from a hook, unless the hook was reached from a place where that is not safe.
-fn enter(caller: usize, work: impl FnOnce()) {
+pub fn enter(caller: usize, work: impl FnOnce()) {
     let is_safe = !callers::is_unsafe(caller) && !Thread::own().is_locked_out() && !loader::is_listing();
     if IS_ON.load(Acquire) && is_safe {
         watch::protect(|| (SAMPLER.get().is_none() || (is_owner() && memory::prepare())).then(work));
@@ -115,14 +112,14 @@ fn enter(caller: usize, work: impl FnOnce()) {
 /// For a block that has not got past the thread's count.
 #[cold]
 #[inline(never)]
-fn taken(source: Source, address: usize, bytes: usize, caller: usize) {
+pub fn taken(source: Source, address: usize, bytes: usize, caller: usize) {
     let weight = Thread::own().heap.weigh(bytes as u64, WIDTH.load(Relaxed));
     if weight > 0 {
         enter(caller, || record(source, address, bytes as u64, weight));
     }
 }
 
-fn record(source: Source, address: usize, bytes: u64, weight: u64) {
+pub fn record(source: Source, address: usize, bytes: u64, weight: u64) {
     let Some(sampler) = growth::sampler_if_grown(bytes) else { return };
     watch::fail_if_told(Fault::Sample);
     let sample = Sample::new(source, bytes, weight, sampler.stacks.for_sample(), now());
@@ -144,7 +141,7 @@ fn record(source: Source, address: usize, bytes: u64, weight: u64) {
 /// The loader frees memory while it updates thread-local storage, so this uses none but `Thread`, except for an object.
 #[cold]
 #[inline(never)]
-fn freeing(address: usize) -> Option<Sample> {
+pub fn freeing(address: usize) -> Option<Sample> {
     let (sample, objects) = SAMPLER.get()?.with_heap(|heap| Some((heap.remove(address)?, heap.objects)))??;
     if sample.source == Source::Python {
         objects::sample_freed(objects);

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::{mem, ptr};
 
-use whyoom_core::report::Space;
+use whyoom_report::Space;
 
 use crate::loader;
 

@@ -4,12 +4,13 @@ use std::ffi::{CStr, OsStr};
 use std::io::{Cursor, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{fs, ptr};
 
-use whyoom_core::host::state::{self, EXTENSION, GROWING, STOPPED, State};
-use whyoom_core::publish::{Folder, Private, is_made_by_whyoom};
+use whyoom_explain::stored::state::{self, EXTENSION, GROWING, STOPPED, State};
+use whyoom_explain::stored::{Folder, PrivateFolder, is_made_by_whyoom};
 
 use crate::settings::{SETTINGS, now};
 use crate::unnoticed::wait_until;
@@ -25,14 +26,14 @@ static NO_WRITES_UNTIL: AtomicU64 = AtomicU64::new(0);
 
 /// A path, in a buffer of its own.
 #[derive(Clone)]
-struct Place([u8; 1024]);
+struct StatePath([u8; 1024]);
 
 /// Each path that a process's state may have.
-fn places(pid: u32, extension: &str) -> impl Iterator<Item = Place> {
+fn places(pid: u32, extension: &str) -> impl Iterator<Item = StatePath> {
     let namespace = rustix::fs::stat(c"/proc/self/ns/pid").map_or(0, |about| about.st_ino);
     let (system, private) = (rustix::system::uname(), SETTINGS.private.places());
     (0..if SETTINGS.config.is_dir_chosen { 1 } else { private.len() }).filter_map(move |index| {
-        let mut place = Place([0; 1024]);
+        let mut place = StatePath([0; 1024]);
         let mut out = Cursor::new(&mut place.0[..1023]);
         match SETTINGS.config.is_dir_chosen {
             true => out.write_all(SETTINGS.folder.as_os_str().as_bytes()).ok()?,
@@ -45,7 +46,7 @@ fn places(pid: u32, extension: &str) -> impl Iterator<Item = Place> {
     })
 }
 
-impl Place {
+impl StatePath {
     fn text(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
     }
@@ -105,7 +106,7 @@ pub fn unless_ending(work: impl FnOnce()) {
 /// Where the watcher puts the state.
 pub enum Keeper {
     Chosen(Folder),
-    Private(Private),
+    Private(PrivateFolder),
 }
 
 impl Keeper {
@@ -130,7 +131,7 @@ impl Keeper {
             Keeper::Private(private) => {
                 let path = first.path().file_name().and_then(|name| private.put(name.as_ref(), &bytes));
                 // A disk that has filled up may still have an older one.
-                path.map(|path| own().filter(|place| place.path() != path).for_each(Place::remove)).is_some()
+                path.map(|path| own().filter(|place| place.path() != path).for_each(StatePath::remove)).is_some()
             }
             Keeper::Chosen(folder) => {
                 let written = folder.put(first.path(), &bytes).inspect_err(|_| folder.remove_if_empty());
@@ -145,7 +146,7 @@ impl Keeper {
 /// Returns whether the file is there.
 pub fn touch() -> bool {
     // SAFETY: it is a C string, and null asks for the present time.
-    let touch = |place: Place| unsafe { libc::utimensat(libc::AT_FDCWD, place.text().as_ptr(), ptr::null(), libc::AT_SYMLINK_NOFOLLOW) } == 0;
+    let touch = |place: StatePath| unsafe { libc::utimensat(libc::AT_FDCWD, place.text().as_ptr(), ptr::null(), libc::AT_SYMLINK_NOFOLLOW) } == 0;
     EXISTS.load(SeqCst) && places(std::process::id(), EXTENSION).any(touch)
 }
 
@@ -166,15 +167,17 @@ fn remove_until(time: u64) {
     NO_WRITES_UNTIL.fetch_max(time, SeqCst);
     wait_until(LONGEST_WAIT, || !IS_WRITING.load(SeqCst));
     if EXISTS.swap(false, SeqCst) {
-        places(std::process::id(), EXTENSION).for_each(Place::remove);
+        places(std::process::id(), EXTENSION).for_each(StatePath::remove);
         // It has outlived a request to stop.
-        places(std::process::id(), STOPPED).filter(Place::is_new).for_each(Place::remove);
+        places(std::process::id(), STOPPED).filter(StatePath::is_new).for_each(StatePath::remove);
     }
 }
 
 /// For a process that the job itself has ended. If it was growing, that may have been a watchdog, and the state is evidence.
 pub fn remove_unless_growing(pid: u32) {
-    places(pid, EXTENSION).filter(|place| place.is_new() && !place.is_of_a_growing_process()).for_each(Place::remove);
+    places(pid, EXTENSION)
+        .filter(|place| place.is_new() && !place.is_of_a_growing_process())
+        .for_each(StatePath::remove);
 }
 
 /// For one that was told to stop. Pools end healthy workers so too, so no evidence is left where the user would see it.

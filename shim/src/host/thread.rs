@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use whyoom_core::host::stride::Stride;
+use whyoom_track::sampling::stride::Stride;
 
 use crate::arch;
 

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, c_char};
 use std::ptr;
 
-use whyoom_core::host::procfs::{self, Stat};
+use whyoom_explain::probes::procfs::{self, Stat};
 
 use super::{SAMPLER, callers};
 use crate::arch::Entry;

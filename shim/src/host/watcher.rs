@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
-use whyoom_core::host::procfs::{self, Stat};
+use whyoom_explain::probes::procfs::{self, Stat};
 
-use super::{SAMPLER, Sampler, is_owner, lookout};
+use super::{SAMPLER, Sampler, is_owner, lookout, state_file};
 use crate::unnoticed::{self, say, spawn, try_lock_for, wait_until};
 use crate::{loader, memory, watch};
 
@@ -128,7 +128,7 @@ extern "C" fn keep_watch(sampler: *mut c_void) -> *mut c_void {
             watch::protect(Stat::own).flatten().is_some_and(|stat| stat.is_zombie && stat.threads <= THREADS + 1)
         };
         if is_hurried.is_none() || is_alone {
-            super::state_file::remove_for_good();
+            state_file::remove_for_good();
             watcher.phase.store(ENDING, SeqCst);
             break;
         }

@@ -1,9 +1,12 @@
 //! Finds the function that a linked call would have reached without the shim.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use super::{each_module, keeping_dlerror, real, unloads};
+use super::dlerror::keeping_dlerror;
+use super::modules::each_module;
+use super::{real, unloads};
 use crate::arch::Entry;
 use crate::hook::{self, By, Hook, Kind, SLOTS};
 use crate::unnoticed::Errno;

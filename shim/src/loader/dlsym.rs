@@ -3,10 +3,12 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 
 use super::bind::{in_scope, our_position, path_of, position};
-use super::{dlerror, is_ours, real};
+use super::modules::{self, is_ours};
+use super::{dlerror, real};
 use crate::arch::Entry;
+use crate::cells;
 use crate::hook::{self, Hook};
-use crate::pools::cupy;
+use crate::pools::cupy::attach;
 use crate::unnoticed::Errno;
 
 static NO_DATA: () = ();
@@ -63,7 +65,7 @@ fn is_defined_before_us(hook: &Hook) -> bool {
 
 fn is_defined_between(caller: usize, hook: &Hook) -> bool {
     let between = position(caller).unwrap_or(0) + 1..our_position().unwrap_or(0);
-    super::each_module(|module| between.contains(&module.position).then(|| module.symbol(hook.name))?).is_some()
+    modules::each_module(|module| between.contains(&module.position).then(|| module.symbol(hook.name))?).is_some()
 }
 
 unsafe extern "C" fn in_library(handle: *mut c_void, name: *const c_char) -> usize {
@@ -86,8 +88,8 @@ unsafe extern "C" fn extension(handle: *mut c_void, name: *const c_char) -> usiz
     // SAFETY: as in `in_library`, and the name is a C string.
     let (found, name) = unsafe { (real::next_dlsym()(handle, name) as usize, CStr::from_ptr(name)) };
     if found != 0 {
-        cupy::on_import(name, found);
-        crate::cells::follow();
+        attach::on_import(name, found);
+        cells::follow();
     }
     found
 }

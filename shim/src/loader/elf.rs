@@ -6,6 +6,8 @@ use std::ffi::{CStr, c_char};
 
 use libc::Elf64_Sym;
 
+use crate::arch;
+
 const DT_PLTRELSZ: i64 = 2;
 const DT_HASH: i64 = 4;
 const DT_STRTAB: i64 = 5;
@@ -57,7 +59,7 @@ pub unsafe fn bound_words(base: usize, dynamic: *const Dynamic) -> impl Iterator
         Some(std::slice::from_raw_parts(table(base, dynamic, start)? as *const [usize; 3], value(dynamic, size)? / 24))
     };
     let all = [(DT_RELA, DT_RELASZ), (DT_JMPREL, DT_PLTRELSZ)].into_iter().filter_map(relocations).flatten();
-    all.filter(|[_, info, _]| crate::arch::BINDINGS.contains(&(*info as u32))).map(move |[place, ..]| base + place)
+    all.filter(|[_, info, _]| arch::BINDINGS.contains(&(*info as u32))).map(move |[place, ..]| base + place)
 }
 
 /// # Safety

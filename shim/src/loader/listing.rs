@@ -2,7 +2,8 @@
 //! while it holds the loader's other locks. The shim must then not wait for those.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use libc::dl_phdr_info;
 
@@ -32,7 +33,7 @@ pub fn leave_listing() {
 
 /// # Safety
 /// As for `dl_iterate_phdr`.
-pub(super) unsafe fn list(callback: Callback, data: *mut c_void) -> c_int {
+pub unsafe fn list(callback: Callback, data: *mut c_void) -> c_int {
     // SAFETY: the caller's promise, and this is the function's signature.
     unsafe { NEXT.get::<unsafe extern "C-unwind" fn(Callback, *mut c_void) -> c_int>()(callback, data) }
 }

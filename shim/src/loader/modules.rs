@@ -4,10 +4,11 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 
 use libc::{Elf64_Phdr, PF_R, PF_W, PT_DYNAMIC, PT_GNU_EH_FRAME, PT_GNU_RELRO, PT_LOAD, PT_NOTE, dl_phdr_info};
-use whyoom_core::symbols::build_id;
-use whyoom_core::unwind::{self, Rule, Segment};
+use whyoom_explain::probes::symbols::build_id;
+use whyoom_track::unwind::{self, Rule, Segment};
 
-use super::{elf, keeping_dlerror};
+use super::dlerror::keeping_dlerror;
+use super::{elf, listing};
 use crate::fork;
 
 /// A module that cannot be unloaded while this is borrowed.
@@ -151,7 +152,7 @@ pub fn each_module<T>(mut visit: impl FnMut(&Loaded) -> Option<T>) -> Option<T> 
     };
     let _no_fork = fork::hold_off();
     // SAFETY: the callback gets the pointer back with the type that it has here.
-    unsafe { super::listing::list(callback, (&raw mut step).cast()) };
+    unsafe { listing::list(callback, (&raw mut step).cast()) };
     found
 }
 

@@ -1,9 +1,10 @@
 //! Replaces a function pointer in a loaded module's data, or a symbol in its table.
 
 use std::ffi::CStr;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Loaded, each_module};
+use super::modules::{Loaded, each_module};
 
 const PAGE: usize = 4096;
 

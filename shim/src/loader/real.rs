@@ -3,7 +3,8 @@
 //! They are found with no call to anything, since a sanitizer or an allocator may need `dlsym` to start.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use super::elf::{self, Dynamic};
 

@@ -6,9 +6,9 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use whyoom_core::unwind::Epoch;
+use whyoom_track::unwind::Epoch;
 
-use super::each_module;
+use super::modules::each_module;
 
 static BEGUN: AtomicU64 = AtomicU64::new(0);
 static ENDED: AtomicU64 = AtomicU64::new(0);

@@ -10,8 +10,9 @@ mod reserve;
 
 use std::panic::{self, AssertUnwindSafe};
 
-pub use heap::{NO_MEMORY, in_child, is_free_for_a_handler};
 use pages::Pages;
+
+pub use heap::{NO_MEMORY, in_child, is_free_for_a_handler};
 
 /// Demangling a C++ name recurses deeply, and NVML runs on this stack too.
 const STACK_BYTES: usize = 4 << 20;

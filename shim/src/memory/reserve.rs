@@ -1,6 +1,7 @@
 //! Pages that are set aside for the time when the kernel gives no more.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::pages::Pages;
 

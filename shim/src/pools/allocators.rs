@@ -1,10 +1,11 @@
 //! Which pool each allocator object is. None says where its memory lies, so that is learnt from its first region.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
-use whyoom_core::framework::Framework;
-use whyoom_core::ledger::{Chunk, Event, Memory, PoolKind};
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{Chunk, Event, Memory, PoolKind};
 
 use super::scope::Inside;
 use super::xla::bfc::Trust;
@@ -14,7 +15,7 @@ use crate::watch::{Watch, lock};
 const MOST_ALLOCATORS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Place {
+pub struct PoolId {
     pub pool: PoolKind,
     pub memory: Memory,
 }
@@ -22,7 +23,7 @@ pub struct Place {
 #[derive(Clone, Copy)]
 pub struct Allocator {
     address: usize,
-    pub place: Place,
+    pub place: PoolId,
     pub trust: Trust,
 }
 
@@ -63,7 +64,7 @@ impl Allocators {
     }
 
     /// The allocator asks for this memory. It may be a new one, at the address of one that has gone.
-    pub fn place(&self, Inside { framework, allocator: address, .. }: Inside, memory: Memory) -> Place {
+    pub fn place(&self, Inside { framework, allocator: address, .. }: Inside, memory: Memory) -> PoolId {
         let mut all = self.change();
         let is_alike =
             |other: &Allocator| (other.place.pool.framework(), other.place.memory) == (Some(framework), memory);
@@ -72,7 +73,7 @@ impl Allocators {
         }
         // A chunk that CuPy frees does not say which of its pools it is from.
         let earlier = all.iter().filter(|other| framework != Framework::CuPy && is_alike(other)).count();
-        let place = Place { pool: PoolKind::Caching(framework, earlier as u8), memory };
+        let place = PoolId { pool: PoolKind::Caching(framework, earlier as u8), memory };
         all.retain(|other| other.address != address);
         if let Some(oldest) = all.iter().position(|other| other.place == place).filter(|_| all.len() >= MOST_ALLOCATORS)
         {
@@ -91,10 +92,10 @@ impl Allocators {
     }
 }
 
-impl Place {
+impl PoolId {
     pub fn take(self, watch: &Watch, address: u64, chunk: Chunk, spot: u64) {
         watch.verdicts.went_on(&chunk.origin);
-        let Place { pool, memory } = self;
+        let PoolId { pool, memory } = self;
         match memory {
             Memory::Device(device) => watch.take_chunk(pool, device, address, chunk, spot),
             _ => watch.record(Event::OffDeviceChunkTaken { pool, memory, address, chunk }),
@@ -103,7 +104,7 @@ impl Place {
 
     /// Before the pool has the chunk back, since another thread may then be given its address.
     pub fn give_back(self, watch: &Watch, address: u64) {
-        let Place { pool, memory } = self;
+        let PoolId { pool, memory } = self;
         match memory {
             Memory::Device(device) => watch.return_chunk(pool, device, address),
             _ => watch.record(Event::OffDeviceChunkReturned { pool, memory, address }),

@@ -3,8 +3,8 @@
 
 use std::ffi::{CStr, c_char};
 
-use whyoom_core::ledger::{Event, Node};
-use whyoom_core::symbols::demangle;
+use whyoom_explain::probes::symbols::demangle;
+use whyoom_track::ledger::{Event, Node};
 
 use crate::arch::Entry;
 use crate::hook::Call;

@@ -1,7 +1,7 @@
 //! The time of a chunk. The system's clock waits for every instruction before it, so for up to half a millisecond after a
 //! reading the processor's counter stands in. Threads can disagree by a little, so nothing that races may be ordered by it.
 
-use whyoom_core::ledger::Time;
+use whyoom_track::time::Time;
 
 use crate::{arch, settings};
 

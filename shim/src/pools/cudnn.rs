@@ -3,7 +3,7 @@
 
 use std::sync::Mutex;
 
-use whyoom_core::report::Failure;
+use whyoom_explain::occasion::Failure;
 
 use crate::settings::now;
 use crate::watch::{Watch, lock, thread_id};

@@ -3,11 +3,12 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
-use whyoom_core::ledger::{Event, Node};
-use whyoom_core::torch::{Reader, Tensor};
+use whyoom_explain::probes::torch::{Reader, Tensor};
+use whyoom_track::ledger::{Event, Node};
 
 use super::exists;
 use crate::arch::Entry;

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
-use whyoom_core::chunk_map::Span;
-use whyoom_core::framework::Framework;
-use whyoom_core::stack::Module;
-use whyoom_core::symbols;
+use whyoom_explain::probes::symbols;
+use whyoom_track::chunk_map::Span;
+use whyoom_track::frames::Module;
+use whyoom_track::framework::Framework;
 
 use super::xla::bfc::{METHODS, Methods};
 use super::xla::{BFC, DIRECT, PLAIN, SOURCES};

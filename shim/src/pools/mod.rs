@@ -15,9 +15,8 @@ pub mod tensorflow;
 pub mod verdicts;
 mod xla;
 
-use crate::holder;
 use crate::hook::Hook;
-use crate::loader;
+use crate::{holder, loader};
 
 pub static HOOKS: &[&[&Hook]] = &[
     pytorch::REPORTS,

@@ -1,7 +1,7 @@
 //! What a report cannot show of TensorFlow, JAX and CuPy.
 
-use whyoom_core::framework::Framework;
-use whyoom_core::ledger::{PoolKind, Snapshot};
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{PoolKind, Snapshot};
 
 use super::tensorflow::annotation;
 use super::{cupy, jax, xla};

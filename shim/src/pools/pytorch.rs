@@ -1,11 +1,11 @@
 //! PyTorch's caching allocator. It tells its profiler of every chunk and every OOM by calls across libraries, which a
 //! preload can take. They come under the allocator's lock, so the GIL must not be taken here.
 
-use whyoom_core::ledger::{Chunk, Device, Event, Memory, Origin, PoolKind, Snapshot};
-use whyoom_core::report::{Failure, Occasion};
-use whyoom_core::stack::Module;
-use whyoom_core::torch::OwnMemory;
-use whyoom_core::units::Bytes;
+use whyoom_explain::occasion::{Failure, Occasion};
+use whyoom_explain::probes::own_memory::OwnMemory;
+use whyoom_report::units::Bytes;
+use whyoom_track::frames::Module;
+use whyoom_track::ledger::{Chunk, Device, Event, Memory, Origin, PoolKind, Snapshot};
 
 use super::{autograd, clock, exists, graph, shapes};
 use crate::arch::Entry;

@@ -3,8 +3,8 @@
 
 use std::marker::PhantomData;
 
-use whyoom_core::framework::Framework;
-use whyoom_core::ledger::{Memory, Origin, PoolKind};
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{Memory, Origin, PoolKind};
 
 use super::clock;
 use super::tensorflow::annotation;

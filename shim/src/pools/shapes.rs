@@ -1,6 +1,6 @@
 //! The shape and dtype of the tensor that PyTorch is about to allocate.
 
-use whyoom_core::shape::Shape;
+use whyoom_track::shape::Shape;
 
 use crate::arch::Entry;
 

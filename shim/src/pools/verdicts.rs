@@ -1,10 +1,11 @@
 //! What becomes of a request that the pool of TensorFlow, JAX or CuPy has given up on.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use whyoom_core::ledger::{Event, Memory, Origin, PoolKind};
-use whyoom_core::report::Failure;
+use whyoom_explain::occasion::Failure;
+use whyoom_track::ledger::{Event, Memory, Origin, PoolKind};
 
 use super::scope::Inside;
 use crate::python_exit;

@@ -4,8 +4,9 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxBuildHasher;
-use whyoom_core::lanes::Lanes;
-use whyoom_core::stack::{NativeFrame, Stack};
+use whyoom_track::frames::NativeFrame;
+use whyoom_track::lanes::Lanes;
+use whyoom_track::stack::Stack;
 
 use crate::watch::{lock, thread_id};
 

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use whyoom_core::framework::Framework;
-use whyoom_core::ledger::{Origin, Time};
-use whyoom_core::stack::Stack;
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::Origin;
+use whyoom_track::stack::Stack;
+use whyoom_track::time::Time;
 
 use super::trace::Trace;
 use super::{Known, Position, Stacks};

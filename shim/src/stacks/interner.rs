@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyoom_core::stack::Stack;
+use whyoom_track::stack::Stack;
 
 use super::Position;
 use super::trace::Trace;

@@ -7,11 +7,13 @@ mod native;
 pub mod python;
 mod trace;
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
-use whyoom_core::stack::{Module, NativeFrame, PythonFrame, Stack, is_cuda_itself};
+use whyoom_track::frames::{Module, NativeFrame, PythonFrame, is_cuda_itself};
+use whyoom_track::stack::Stack;
 
 use crate::pools::autograd::{self, Op};
 use crate::settings::SETTINGS;
@@ -39,7 +41,7 @@ struct Task {
 }
 
 #[derive(Default)]
-struct Known {
+pub struct Known {
     codes: Codes,
     interner: Interner,
     /// The one that was last used is last. No hook sees a task end.
@@ -59,7 +61,7 @@ pub struct Stacks {
 
 /// Where a thread is, as far as Python and autograd know.
 #[derive(PartialEq, Eq, Hash)]
-struct Position {
+pub struct Position {
     python: Vec<PythonFrame>,
     op: Option<Arc<str>>,
 }
@@ -207,7 +209,7 @@ impl Stacks {
 }
 
 /// Tells apart the instructions of the innermost line, and the layer objects that run it.
-fn spot(thread: Option<Thread>, stack: &Stack) -> u64 {
+pub fn spot(thread: Option<Thread>, stack: &Stack) -> u64 {
     let (instruction, layer) = thread.map_or((0, 0), |thread| thread.instruction_and_argument(stack.module_call));
     (instruction as u64) << 48 ^ layer as u64
 }

@@ -6,11 +6,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use whyoom_core::config::Config;
-use whyoom_core::host::{cgroup, procfs};
-use whyoom_core::line_table::{self, Format};
-use whyoom_core::secrets;
-use whyoom_core::unwind::{self, Registers, Segment};
+use whyoom_explain::probes::{cgroup, procfs};
+use whyoom_explain::secrets;
+use whyoom_track::config::Config;
+use whyoom_track::line_table::{self, Format};
+use whyoom_track::unwind::{self, Registers, Segment};
 
 const TABLES: usize = 0x2000;
 const CODE: usize = 0x1000;

@@ -5,9 +5,10 @@
 use std::ffi::c_int;
 use std::mem::transmute;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use whyoom_core::report::Source;
+use whyoom_report::Source;
 
 use crate::host::thread::Thread;
 use crate::host::{FILTER, WIDTH, allocators, enter, freeing, record};

@@ -8,7 +8,7 @@ mod hooks;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use whyoom_core::host::MIB;
+use whyoom_report::units::MIB;
 
 use super::{Sampler, callers, enter, growth};
 use crate::settings::now;

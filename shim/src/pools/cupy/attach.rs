@@ -2,12 +2,14 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
-use whyoom_core::holder::Object;
+use whyoom_explain::holder::Object;
 
 use super::{CUPY, CuPy, IS_LOADING, IS_UNKNOWN, Method, WORD, on_destroy, on_free, on_malloc, on_malloc_async};
-use crate::cpython::{Held, MethodDef, flag};
+use crate::cpython::flag;
+use crate::cpython::{Gil, MethodDef};
 use crate::loader::{self, replace_word};
 use crate::stacks::python::field;
 use crate::watch;
@@ -22,7 +24,7 @@ pub fn on_import(name: &CStr, address: usize) {
         IS_LOADING.fetch_or(path.to_string_lossy().contains("/cupy/cuda/"), SeqCst);
     } else if IS_LOADING.load(SeqCst) {
         watch::observe(|watch| {
-            let python = Held::of(&watch.stacks)?;
+            let python = Gil::of(&watch.stacks)?;
             python.global("cupy.cuda", "MemoryPool")?;
             IS_LOADING.store(false, SeqCst);
             IS_UNKNOWN.store(attach(&python).is_none(), SeqCst);
@@ -31,7 +33,7 @@ pub fn on_import(name: &CStr, address: usize) {
     }
 }
 
-fn attach(python: &Held) -> Option<()> {
+fn attach(python: &Gil) -> Option<()> {
     let class = |name| python.global("cupy.cuda.memory", name).filter(|&class| python.has(class, flag::TYPE));
     let (pool, chunk_class) = (class("MemoryPool")?, class("PooledMemory")?);
     let (malloc, free) = (definition(python, pool, c"malloc")?, definition(python, chunk_class, c"free")?);
@@ -66,7 +68,7 @@ fn attach(python: &Held) -> Option<()> {
 
 /// A method object points to its definition, at an offset that depends on its kind. The pointer is told by what it
 /// leads to: data of a module, which names this method and a function of the same module.
-fn definition(python: &Held, class: Object, name: &CStr) -> Option<*mut MethodDef> {
+fn definition(python: &Gil, class: Object, name: &CStr) -> Option<*mut MethodDef> {
     // SAFETY: the class is a live type, and the words are within the method object.
     let words: Vec<usize> = unsafe {
         let method = python.entry(field(class, python.layout.type_dict), name.to_str().ok()?)?;

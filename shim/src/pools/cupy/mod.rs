@@ -2,34 +2,35 @@
 //! and the `free` and the destructor of the chunk. That serves every thread and leaves nothing for the job to see, where
 //! CuPy's own `MemoryHook` is for one thread and costs four Python calls a chunk. All of this runs with the GIL held.
 
-mod attach;
+pub mod attach;
 
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use whyoom_core::framework::Framework;
-use whyoom_core::holder::Object;
-use whyoom_core::ledger::{Chunk, Memory, PoolKind};
+use whyoom_explain::holder::Object;
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{Chunk, Memory, PoolKind};
 
-use super::allocators::Place;
+use super::allocators::PoolId;
 use super::scope::{self, Inside, Scope, Way};
 use super::verdicts;
-use crate::cpython::{Api, flag};
+use crate::cpython::Api;
+use crate::cpython::flag;
 use crate::stacks::python::{Layout, field};
 use crate::watch::{self, Watch};
-pub use attach::on_import;
 
 const POOL: PoolKind = PoolKind::Caching(Framework::CuPy, 0);
 const UNIT: u64 = 512;
-const WORD: usize = size_of::<usize>();
+pub const WORD: usize = size_of::<usize>();
 const METH_O: c_int = 0x8;
 const METH_FASTCALL: c_int = 0x80;
 
 /// Every calling convention of a method passes at most five words.
-type Method = extern "C-unwind" fn(Object, usize, usize, usize, usize) -> Object;
+pub type Method = extern "C-unwind" fn(Object, usize, usize, usize, usize) -> Object;
 
-struct CuPy {
+pub struct CuPy {
     api: Api,
     layout: &'static Layout,
     chunk_class: Object,
@@ -43,10 +44,10 @@ struct CuPy {
     destroy: extern "C-unwind" fn(Object),
 }
 
-static CUPY: OnceLock<CuPy> = OnceLock::new();
+pub static CUPY: OnceLock<CuPy> = OnceLock::new();
 /// Its pool's module has begun to load, and has not been looked at yet.
-static IS_LOADING: AtomicBool = AtomicBool::new(false);
-static IS_UNKNOWN: AtomicBool = AtomicBool::new(false);
+pub static IS_LOADING: AtomicBool = AtomicBool::new(false);
+pub static IS_UNKNOWN: AtomicBool = AtomicBool::new(false);
 static HAS_MANAGED_POOL: AtomicBool = AtomicBool::new(false);
 
 pub fn is_unknown() -> bool {
@@ -57,20 +58,20 @@ fn cupy() -> &'static CuPy {
     CUPY.get().unwrap_or_else(|| std::process::abort())
 }
 
-extern "C-unwind" fn on_malloc(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+pub extern "C-unwind" fn on_malloc(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
     allocate(Way::Caching, cupy().malloc, pool, [a, b, c, d])
 }
 
-extern "C-unwind" fn on_malloc_async(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+pub extern "C-unwind" fn on_malloc_async(pool: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
     allocate(Way::Async, cupy().malloc_async.unwrap_or_else(|| std::process::abort()), pool, [a, b, c, d])
 }
 
-extern "C-unwind" fn on_free(chunk: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
+pub extern "C-unwind" fn on_free(chunk: Object, a: usize, b: usize, c: usize, d: usize) -> Object {
     cupy().give_back(chunk);
     (cupy().free)(chunk, a, b, c, d)
 }
 
-extern "C-unwind" fn on_destroy(chunk: Object) {
+pub extern "C-unwind" fn on_destroy(chunk: Object) {
     cupy().give_back(chunk);
     (cupy().destroy)(chunk)
 }
@@ -154,7 +155,7 @@ impl CuPy {
         let (origin, spot) = inside.origin(watch, false);
         let mut chunk = Chunk::new(bytes, origin, None);
         chunk.padding = requested.and_then(|requested| bytes.checked_sub(requested)?.try_into().ok());
-        Place { pool: POOL, memory }.take(watch, address, chunk, spot);
+        PoolId { pool: POOL, memory }.take(watch, address, chunk, spot);
         Some(())
     }
 
@@ -162,8 +163,8 @@ impl CuPy {
         watch::observe_if_started(|watch| {
             let offset = Some(self.fields.load(SeqCst)).filter(|&offset| offset != 0)?;
             let [address, _, device] = self.read(chunk, offset);
-            Place { pool: POOL, memory: Memory::Device(device as u32) }.give_back(watch, address);
-            let managed = Place { pool: POOL, memory: Memory::Managed };
+            PoolId { pool: POOL, memory: Memory::Device(device as u32) }.give_back(watch, address);
+            let managed = PoolId { pool: POOL, memory: Memory::Managed };
             HAS_MANAGED_POOL.load(SeqCst).then(|| managed.give_back(watch, address))
         });
     }

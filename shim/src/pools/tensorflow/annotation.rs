@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::transmute;
 use std::sync::OnceLock;
 
-use whyoom_core::torch::OwnMemory;
+use whyoom_explain::probes::own_memory::OwnMemory;
 
 use crate::loader;
 use crate::unnoticed::SafeIo;

@@ -5,7 +5,7 @@ pub mod shapes;
 
 use std::ffi::c_int;
 
-use whyoom_core::framework::Framework;
+use whyoom_track::framework::Framework;
 
 use super::xla::BFC;
 use super::xla::bfc::{METHODS, Methods};

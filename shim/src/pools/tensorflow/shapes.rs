@@ -3,11 +3,12 @@
 //! A shape is believed only if it gives both the number of elements that is stored beside it and the very size that the
 //! allocator is asked for.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
-use whyoom_core::ledger::Event;
-use whyoom_core::shape::Shape;
+use whyoom_track::ledger::Event;
+use whyoom_track::shape::Shape;
 
 use crate::arch::Entry;
 use crate::watch;

@@ -4,16 +4,16 @@ use std::ffi::{CStr, c_int};
 use std::mem::transmute;
 use std::time::Duration;
 
-use whyoom_core::chunk_map::Span;
-use whyoom_core::framework::Framework;
-use whyoom_core::ledger::{Chunk, Event, Key, Memory, Region};
-use whyoom_core::report::Failure;
-use whyoom_core::torch::OwnMemory;
-use whyoom_core::units::Bytes;
+use whyoom_explain::occasion::Failure;
+use whyoom_explain::probes::own_memory::OwnMemory;
+use whyoom_report::units::Bytes;
+use whyoom_track::chunk_map::Span;
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{Chunk, Event, Key, Memory, Region};
 
 use super::{enter, give_verdict, vtable};
 use crate::hook::Call;
-use crate::pools::allocators::{Allocator, Place};
+use crate::pools::allocators::{Allocator, PoolId};
 use crate::pools::scope::{self, Inside, Way};
 use crate::pools::tensorflow::{self, shapes};
 use crate::pools::{jax, verdicts};
@@ -171,7 +171,7 @@ fn fail(watch: &Watch, inside: Inside, bytes: u64, is_optional: bool) -> Option<
         watch.allocators.place(inside, named_device(inside).or_else(|| watch.current_device())?);
     }
     let known = watch.allocators.get(this)?;
-    let (Place { pool, memory }, methods) = (known.place, trusted(watch, inside, known, |_| true));
+    let (PoolId { pool, memory }, methods) = (known.place, trusted(watch, inside, known, |_| true));
     let failure = verdicts::failure(watch, inside, Some(bytes), (Some(memory), pool));
     let failure = Failure { shape: shapes::take(this, bytes), is_opaque: methods.is_none(), ..failure };
     give_verdict(watch, failure, is_optional, || discrepancy(watch, this, known.place, methods?));
@@ -191,7 +191,7 @@ fn named_device(inside: Inside) -> Option<Memory> {
 }
 
 /// Other threads may be between the allocator and the ledger, so a difference counts only if it stands still.
-fn discrepancy(watch: &Watch, this: usize, place: Place, methods: Methods) -> Option<String> {
+fn discrepancy(watch: &Watch, this: usize, place: PoolId, methods: Methods) -> Option<String> {
     let read = || {
         let theirs = methods.stats(this)?;
         let ours = watch.books.ledger().in_use(place.memory, place.pool);

@@ -3,8 +3,8 @@
 
 pub mod bfc;
 
-use whyoom_core::framework::Framework;
-use whyoom_core::report::Failure;
+use whyoom_explain::occasion::Failure;
+use whyoom_track::framework::Framework;
 
 use super::scope::{self, Scope, Way};
 use super::tensorflow::shapes;
@@ -67,17 +67,17 @@ fn is_optional(attributes: Attributes) -> bool {
     unsafe { *attributes == 0 }
 }
 
-fn vtable(this: usize) -> usize {
+pub fn vtable(this: usize) -> usize {
     // SAFETY: it is an object whose virtual method is running, and those begin with their vtable.
     unsafe { *(this as *const usize) }
 }
 
-fn enter(way: Way, this: usize) -> Scope {
+pub fn enter(way: Way, this: usize) -> Scope {
     let framework = if jax::plugin_at(vtable(this)).is_some() { Framework::Jax } else { Framework::TensorFlow };
     Scope::enter(framework, way, this)
 }
 
-fn give_verdict(watch: &Watch, failure: Failure, is_optional: bool, note: impl FnOnce() -> Option<String>) {
+pub fn give_verdict(watch: &Watch, failure: Failure, is_optional: bool, note: impl FnOnce() -> Option<String>) {
     match is_optional {
         true => watch.verdicts.hold_back(watch, failure),
         false => watch.verdicts.report(watch, failure, note()),

@@ -5,8 +5,8 @@ mod names;
 
 use std::sync::OnceLock;
 
-use whyoom_core::stack::NativeFrame;
-use whyoom_core::unwind::{self, Cache, End, Epoch, Rule, Site};
+use whyoom_track::frames::NativeFrame;
+use whyoom_track::unwind::{self, Cache, End, Epoch, Rule, Site};
 
 use crate::{arch, fork, loader};
 use memory::StackReader;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyoom_core::stack::Module;
+use whyoom_track::frames::Module;
 
 use crate::loader;
 use crate::watch::lock;

@@ -5,11 +5,12 @@ use std::slice;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use whyoom_core::line_table::{self, Format};
-use whyoom_core::stack::{Code, PythonFrame, fold_recursion};
+use whyoom_track::frames::{Code, PythonFrame, fold_recursion};
+use whyoom_track::line_table::{self, Format};
 
+use super::RawFrame;
 use super::layout::{Layout, field};
-use super::{RawFrame, Thread};
+use super::thread::Thread;
 
 struct Copied {
     code: Arc<Code>,

@@ -2,12 +2,13 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::transmute;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::RawFrame;
 use super::layout::{Layout, field};
 use super::layouts::LAYOUTS;
-use crate::{loader, watch};
+use crate::{host, loader, watch};
 
 const OWNED_BY_GENERATOR: u8 = 1;
 /// This and above are the interpreter's own entry frames, which have no code of the job's.
@@ -136,7 +137,7 @@ static FREE_CODE: AtomicUsize = AtomicUsize::new(0);
 fn watch_code_being_freed(slot: usize) {
     extern "C-unwind" fn free_code(code: usize) {
         watch::observe_if_started(|watch| watch.stacks.forget_code(code));
-        crate::host::forget_code(code);
+        host::forget_code(code);
         // SAFETY: it is the destructor that this one replaced.
         unsafe { transmute::<usize, extern "C-unwind" fn(usize)>(FREE_CODE.load(SeqCst))(code) }
     }

@@ -8,14 +8,15 @@ mod layouts;
 mod thread;
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::loader;
 
 pub use codes::{Codes, string};
 pub use interpreter::Interpreter;
 pub use layout::{Layout, field};
 pub use thread::Thread;
-
-use crate::loader;
 
 /// The address of a code object, and the offset of the instruction that is running in it.
 pub type RawFrame = [usize; 2];

@@ -1,7 +1,8 @@
 //! The calling thread's frames, which cannot change while it reads them.
 
+use super::RawFrame;
+use super::interpreter::Interpreter;
 use super::layout::field;
-use super::{Interpreter, RawFrame};
 use crate::arch;
 use crate::stacks::trace::Trace;
 

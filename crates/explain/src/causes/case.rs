@@ -1,0 +1,200 @@
+//! What every cause is given, and how they point at a line.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use whyoom_report::{Cause, Confidence, Device, Finding, Frame, MemoryKind, Pool, Report, StackId};
+use whyoom_track::framework::Framework;
+use whyoom_track::ledger::{DeviceSnapshot, PoolKind};
+use whyoom_track::stack::Stack;
+
+use super::split::Parts;
+use crate::growth::trend::{self, Kind, Piece, Trend};
+use crate::holder::{Hold, Survey};
+use crate::occasion::Failure;
+
+pub struct Case<'a> {
+    pub report: &'a Report,
+    pub device: &'a Device,
+    pub snapshot: &'a DeviceSnapshot,
+    pub failure: Option<&'a Failure>,
+    pub trends: Vec<Trend<'a>>,
+    pub parts: Parts,
+    evidence: &'a Evidence,
+    heap: Option<&'a Survey<'a>>,
+    is_unwound: bool,
+}
+
+/// Bytes that are blamed on a chunk, and the stack that made it.
+#[derive(Clone, Copy)]
+pub struct Blame {
+    pub address: u64,
+    pub bytes: u64,
+    pub stack: StackId,
+}
+
+impl<'a> Case<'a> {
+    /// `None` where the report is not about a device's memory, or cannot see into it.
+    pub fn new(report: &'a Report, evidence: &'a Evidence, heap: Option<&'a Survey>, is_unwound: bool) -> Option<Self> {
+        if report.request.as_ref().is_some_and(|request| request.memory != MemoryKind::Device)
+            || evidence.failure.as_ref().is_some_and(|failure| failure.is_opaque)
+        {
+            return None;
+        }
+        let device = report.devices.iter().find(|device| Some(device.index) == evidence.index)?;
+        let (snapshot, failure) = (&evidence.device, evidence.failure.as_ref());
+        let mut trends = trend::find(snapshot);
+        // What was loaded before the failure is the job's data, and no trend.
+        let is_failing = |trend: &Trend| {
+            let (a, b) = (&trend.track.stack, failure.map(|failure| &failure.origin.stack));
+            b.is_some_and(|b| a.python == b.python && (!a.python.is_empty() || a.is_nearly(b)))
+        };
+        // Outside PyTorch nothing marks a loop that builds weights. It is over unless the failed line has run during it.
+        let is_over = |trend: &Trend| match failure.filter(|_| trend.is_idle && trend.is_unmarked()) {
+            Some(failure) => !snapshot.has_run_since(&failure.origin.stack, &trend.track.climb.first.clock),
+            None => trend.is_filling && report.growth.is_none(),
+        };
+        trends.retain(|trend| is_failing(trend) || !(trend.is_brief || is_over(trend)));
+        // A loop that left a few tensors in a larger idle cache has fragmented the pool, and is over.
+        let cached = device.ledger.cached_bytes;
+        let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
+        trends.retain(|trend| !(is_covered && trend.is_idle && trend.bytes < cached) || is_failing(trend));
+        // A recurrence that is unrolled inside one call of a model is one deep forward pass.
+        let is_in_model = |piece: &Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
+        let is_one_pass = |trend: &Trend| trend::is_mostly(&trend.pieces, is_in_model);
+        trends.retain(|trend| trend.kind != Kind::UnusedGraphs || failure.is_none() || !is_one_pass(trend));
+        let parts = Parts::of(snapshot, failure);
+        Some(Case { report, device, snapshot, failure, trends, parts, evidence, heap, is_unwound })
+    }
+
+    pub fn stack_id(&self, stack: &Arc<Stack>) -> Option<StackId> {
+        self.evidence.stacks.get(&(Arc::as_ptr(stack) as usize)).copied()
+    }
+
+    pub fn rates(&self) -> FxHashMap<StackId, f64> {
+        let mut rates = FxHashMap::default();
+        for trend in self.trends.iter().filter(|trend| trend.is_rising) {
+            if let Some(stack) = self.stack_id(&trend.track.stack) {
+                *rates.entry(stack).or_default() += trend.bytes_per_step;
+            }
+        }
+        rates
+    }
+
+    /// The one whose request failed.
+    pub fn framework(&self) -> Option<Framework> {
+        self.failure?.framework()
+    }
+
+    pub fn failed_pool(&self) -> Option<&'a Pool> {
+        let name = self.report.request.as_ref()?.pool.as_ref()?;
+        self.device.pools.iter().find(|pool| pool.name == *name)
+    }
+
+    /// Whether PyTorch has a pool here, and the request was no other framework's.
+    pub fn uses_pytorch(&self) -> bool {
+        self.framework().is_none_or(|framework| framework == Framework::PyTorch)
+            && self.snapshot.pools.keys().any(|kind| kind.framework() == Some(Framework::PyTorch))
+    }
+
+    /// The name of the variable with the allocator's settings, and its value.
+    pub fn allocator_settings(&self) -> (&str, &str) {
+        self.evidence.allocator_settings.as_ref().map_or(("PYTORCH_CUDA_ALLOC_CONF", ""), |(name, value)| (name, value))
+    }
+
+    /// How to turn them on. `None` where they are on, however that was done, or the allocator has no such thing.
+    pub fn expandable_segments(&self) -> Option<String> {
+        self.snapshot.pools.get(&PoolKind::PyTorch).filter(|pool| !pool.is_mapped && self.uses_pytorch())?;
+        let (variable, settings) = self.allocator_settings();
+        let is_set = settings.replace(' ', "").contains("expandable_segments:True");
+        (!is_set).then(|| format!("expandable_segments:True in {variable}"))
+    }
+
+    pub fn is_dead(&self, address: u64) -> bool {
+        self.death(address).is_some()
+    }
+
+    fn death(&self, address: u64) -> Option<Hold> {
+        let hold = self.heap.filter(|heap| heap.is_complete)?.hold(address)?;
+        (hold == Hold::Garbage || (hold == Hold::Exception && !self.is_unwound)).then_some(hold)
+    }
+
+    /// The chunks that are held in this way and no other, if they matter.
+    pub fn dead(&self, hold: Hold) -> Option<Vec<Blame>> {
+        let chunks = self.snapshot.chunks().filter(|(address, _)| self.death(*address) == Some(hold));
+        let blames: Vec<Blame> = chunks
+            .filter_map(|&(address, ref c)| {
+                Some(Blame { address, bytes: c.bytes, stack: self.stack_id(&c.origin.stack)? })
+            })
+            .collect();
+        self.matters(total(&blames)).then_some(blames)
+    }
+
+    /// A finding that points at the failed request.
+    pub fn at_request(&self, cause: Cause, bytes: u64, evidence: String, fix: String) -> Finding {
+        let request = self.report.request.as_ref();
+        Finding {
+            cause,
+            confidence: Confidence::Certain,
+            location: request.and_then(|request| request.location.clone()),
+            op: request.and_then(|request| self.report.stacks[request.stack].op.clone()),
+            bytes,
+            evidence,
+            fix,
+            ..Finding::default()
+        }
+    }
+
+    /// A finding that points at the line with most of the blame, and at what holds the chunks.
+    pub fn blaming(&self, cause: Cause, blames: &[Blame], evidence: String, fix: String) -> Finding {
+        let chunks: Vec<(u64, u64)> = blames.iter().map(|blame| (blame.address, blame.bytes)).collect();
+        let location = self.heaviest_line(blames);
+        Finding {
+            location: location.cloned(),
+            op: self.heaviest_op(blames, location).cloned(),
+            holder: self.heap.and_then(|heap| heap.holder(&chunks)),
+            ..self.at_request(cause, total(blames), evidence, fix)
+        }
+    }
+
+    fn heaviest_op(&self, blames: &[Blame], line: Option<&Frame>) -> Option<&'a String> {
+        let mut ops = BTreeMap::new();
+        for blame in blames {
+            let stack = &self.report.stacks[blame.stack];
+            if stack.location.map(|frame| &self.report.frames[frame]) == line {
+                *ops.entry(stack.op.as_ref()).or_insert(0) += blame.bytes;
+            }
+        }
+        ops.into_iter().max_by_key(|&(_, bytes)| bytes)?.0
+    }
+
+    fn heaviest_line(&self, blames: &[Blame]) -> Option<&'a Frame> {
+        let mut lines = BTreeMap::new();
+        for blame in blames {
+            if let Some(at) = self.report.stacks[blame.stack].location.map(|frame| &self.report.frames[frame]) {
+                lines.entry((&at.file, at.line, at.offset.filter(|_| at.line.is_none()))).or_insert((0, at)).0 +=
+                    blame.bytes;
+            }
+        }
+        lines.into_values().min_by_key(|&(bytes, _)| Reverse(bytes)).map(|(_, at)| at)
+    }
+}
+
+pub fn total(blames: &[Blame]) -> u64 {
+    blames.iter().map(|blame| blame.bytes).sum()
+}
+
+/// What a diagnosis needs beside the report.
+#[derive(Default)]
+pub struct Evidence {
+    /// Of the device that the report is about.
+    pub device: DeviceSnapshot,
+    pub index: Option<u32>,
+    pub failure: Option<Failure>,
+    /// The report's number for each stack, by its address.
+    pub stacks: FxHashMap<usize, StackId>,
+    /// The value of `PYTORCH_ALLOC_CONF`, with that variable's name.
+    pub allocator_settings: Option<(String, String)>,
+}

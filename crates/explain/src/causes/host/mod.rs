@@ -1,0 +1,32 @@
+//! Names the causes in host RAM. Each has its file, and is a pure function of a report.
+
+mod case;
+mod copy_on_write;
+mod fragmentation;
+mod leak;
+mod limit;
+mod pinned_growth;
+mod shared_memory_full;
+
+use std::cmp::Reverse;
+
+use whyoom_report::{Finding, Report};
+
+use case::Case;
+
+type Find = fn(&Case) -> Option<Finding>;
+
+const GROWTH: [Find; 6] =
+    [leak::at_a_site, leak::elsewhere, leak::in_others, pinned_growth::find, fragmentation::find, copy_on_write::find];
+
+pub fn findings(report: &Report) -> Vec<Finding> {
+    let Some(host) = report.host.as_ref().filter(|host| !host.has_crashed_for_another_reason()) else {
+        return Vec::new();
+    };
+    let case = Case { report, host };
+    let mut growth: Vec<Finding> = GROWTH.iter().filter_map(|find| find(&case)).collect();
+    growth.sort_by_key(|finding| Reverse(finding.bytes));
+    let explained = growth.iter().fold(0, |sum: u64, finding| sum.saturating_add(finding.bytes));
+    let limit = (explained < host.job_bytes / 4).then(|| limit::find(&case)).flatten();
+    shared_memory_full::find(&case).into_iter().chain(limit::oversized(&case)).chain(growth).chain(limit).collect()
+}

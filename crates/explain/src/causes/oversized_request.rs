@@ -1,0 +1,105 @@
+//! One request, or a few alike, take about half of what the pool may use, or more.
+
+use whyoom_report::units::Bytes;
+use whyoom_report::{Cause, Finding, words};
+use whyoom_track::framework::Framework;
+use whyoom_track::shape::Shape;
+
+use super::case::Case;
+use super::split::Part;
+
+const A_FEW: usize = 4;
+/// Few hidden layers have this many units, and few vocabularies have fewer words.
+const WIDE: u64 = 10_000;
+
+pub fn find(case: &Case) -> Option<Finding> {
+    let (failure, wanted, room) = (case.failure?, case.wanted(), case.room());
+    let is_alike = |bytes: &u64| (wanted / 2..=wanted.saturating_mul(2)).contains(bytes);
+    let chunks = case.snapshot.chunks().filter(|(_, chunk)| !chunk.is_weight).map(|(_, chunk)| chunk.bytes);
+    let regions = case.snapshot.unpooled.iter().map(|(_, region)| region.bytes);
+    let mut alike: Vec<u64> = chunks.chain(regions).filter(is_alike).collect();
+    // A model's layers, their gradients and their optimiser state are alike too, and no one of them is at fault.
+    let is_for_weights = matches!(case.parts.of_request, Some(Part::Weights | Part::Gradients | Part::Optimiser));
+    if alike.len() > A_FEW || is_for_weights {
+        alike.clear();
+    }
+    let bytes = wanted.saturating_add(alike.iter().sum());
+    if wanted == 0 || bytes < room / 20 * 9 {
+        return None;
+    }
+    let sizes: Option<Vec<u64>> = failure.shape.map(|shape| shape.sizes().collect());
+    let what = words::tensor(failure.shape.map(|shape| shape.dtype()), sizes.as_deref());
+    let scope = scope(case).map_or(String::new(), |scope| format!(" in {scope}"));
+    let mut evidence = match &what {
+        Some(what) => format!("One tensor{scope}, {what}, needs {}", Bytes(wanted)),
+        None => format!("One request needs {}", Bytes(wanted)),
+    };
+    evidence += &match alike.len() {
+        0 => format!(", of the {} that this process can use in all.", Bytes(room)),
+        count => format!(
+            ". With {count} more of about that size, it is {} of the {} that this process can use.",
+            Bytes(bytes),
+            Bytes(room),
+        ),
+    };
+    let fix = match failure.shape.zip(sizes) {
+        Some(_) if is_for_weights => "It is as large as a layer's weights, so the batch size will not help. Shrink or \
+                                      factorise that layer, or shard it over several devices."
+            .into(),
+        Some((shape, sizes)) => advice(case, shape, &sizes, bytes),
+        None => {
+            let plain = "Check how its size is worked out, or do this work";
+            let divide = case.framework().and_then(Framework::terms).map_or(plain, |terms| terms.divide);
+            format!("{divide} in {} or more pieces.", pieces(case, bytes))
+        }
+    };
+    Some(case.at_request(Cause::OversizedRequest, bytes, evidence, fix))
+}
+
+/// The layer of a TensorFlow op: `model/logits` for `gradient_tape/model/logits/Tensordot/MatMul`. Keras names layers in
+/// lower case, and TensorFlow's own compound ops have capitals.
+fn scope<'a>(case: &Case<'a>) -> Option<&'a str> {
+    let op = case.failure?.origin.stack.op.as_deref().filter(|_| case.framework() == Some(Framework::TensorFlow))?;
+    let mut scope = op.trim_start_matches("gradient_tape/").rsplit_once('/')?.0;
+    while let Some((outer, _)) = scope.rsplit_once('/').filter(|(_, last)| last.starts_with(char::is_uppercase)) {
+        scope = outer;
+    }
+    Some(scope)
+}
+
+/// How many parts the tensors must be cut into, to fit beside everything else.
+fn pieces(case: &Case, bytes: u64) -> u64 {
+    let others = case.snapshot.in_use() - (bytes - case.wanted());
+    bytes.div_ceil(case.room().saturating_sub(others).max(1)).max(2)
+}
+
+fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {
+    let largest = sizes.iter().copied().max().unwrap_or(1);
+    let is_in_keras = !case.uses_pytorch() && case.failure.is_some_and(|it| it.origin.stack.passes_through("keras/"));
+    let attention =
+        if case.uses_pytorch() { "scaled_dot_product_attention" } else { "keras.ops.dot_product_attention" };
+    let half = if is_in_keras { "The mixed_bfloat16 policy" } else { "bfloat16" };
+    let mut fix = match sizes {
+        [_] | [] => "Check how this length is worked out".into(),
+        [.., a, b] if a == b && *a == largest => {
+            format!("It grows with the square of {largest}: shorten that, use {attention} if this is attention")
+        }
+        _ if sizes.iter().filter(|&&size| size == largest).count() > 1 => {
+            format!("It has {largest} twice: check that the broadcast is meant")
+        }
+        [first, .., last] if is_in_keras && *first > 1 && *last >= largest.min(WIDE) => format!(
+            "Shrink the layer's width of {last} (for a vocabulary: fewer words, or a sampled softmax), or lower \
+             batch_size, which the {first} grows with"
+        ),
+        [first, ..] if *first > 1 && *first != largest => {
+            format!("Shrink its dimension of {largest}, or the first ({first}) if that is the batch")
+        }
+        _ => format!("Shrink its dimension of {largest}"),
+    };
+    fix += &format!(", or compute it in {} or more slices and reduce each before the next.", pieces(case, bytes));
+    match shape.dtype() {
+        "float64" => fix + " float32 would halve it.",
+        "float32" if !case.parts.has_half_precision => format!("{fix} {half} would halve it."),
+        _ => fix,
+    }
+}

@@ -1,0 +1,6 @@
+//! Growth.
+
+#[cfg(test)]
+mod tests;
+pub mod trend;
+pub mod warning;

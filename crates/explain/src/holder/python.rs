@@ -1,0 +1,70 @@
+//! What the walk needs to know of an interpreter. The shim implements it.
+
+/// The address of a Python object.
+pub type Object = usize;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Tensor,
+    Traceback,
+    Exception,
+    /// Of a class that was written in Python.
+    Instance,
+    Other,
+}
+
+/// How one object refers to another.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Link {
+    Attribute(String),
+    Index(usize),
+    /// As it is written between the brackets.
+    Key(String),
+    /// In a container, at no place that can be written.
+    Member,
+    /// A variable of a frame or a closure.
+    Local {
+        name: String,
+        function: String,
+    },
+    /// One that code does not spell out, such as from a cell to its content.
+    Implicit,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variable {
+    pub name: String,
+    /// `None` for a global.
+    pub function: Option<String>,
+    pub object: Object,
+    /// Its frame is inside the call of an `nn.Module`.
+    pub is_in_model: bool,
+}
+
+/// An interpreter that stands still. Nothing here runs the job's code, or frees an object.
+pub trait Python {
+    /// The variables of each frame and module, those that a user would know first. Also the objects through which the
+    /// walk must not go, since their variables are among these.
+    fn scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>);
+    /// The containers that it refers to, until `visit` returns false.
+    fn referents(&self, object: Object, visit: &mut dyn FnMut(Option<Object>) -> bool);
+    /// Every container with its reference count, until `visit` returns false. False if they cannot be listed.
+    fn each_object(&self, visit: &mut dyn FnMut(Object, u32) -> bool) -> bool;
+    fn kind(&self, object: Object) -> Kind;
+    fn type_name(&self, object: Object) -> String;
+    /// From the first of a chain of objects to a later one, and how many steps that is.
+    fn link(&self, chain: &[Object]) -> (Link, usize);
+}
+
+/// What keeps an object alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hold {
+    Variable,
+    /// Native code, or an expression that is being worked out.
+    Unnamed,
+    /// Nothing but a traceback.
+    Exception,
+    /// Nothing but a cycle.
+    Garbage,
+}

@@ -1,0 +1,215 @@
+//! Reaches each Python object once, by the way that a user would know best, and learns what keeps it alive.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Instant;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::deadline::Deadline;
+use super::python::{Hold, Kind, Object, Python, Variable};
+
+/// Bounds the walk's own memory, at about 100 MiB.
+const MOST_OBJECTS: usize = 1_750_000;
+/// Of addresses, with the tables' spare room and their copies while they grow.
+const BYTES_FOR_AN_OBJECT: usize = 200;
+/// The items of a larger container wait until everything else is done, so that a data set cannot use up the time.
+const LARGE: usize = 4096;
+
+pub struct Reached {
+    pub object: Object,
+    /// Always an earlier place.
+    pub parent: Option<usize>,
+    pub hold: Hold,
+    pub is_in_model: bool,
+}
+
+#[derive(Default)]
+pub struct Tree {
+    pub places: Vec<Reached>,
+    /// By place.
+    pub variables: FxHashMap<usize, Variable>,
+    pub tensors: Vec<usize>,
+    pub is_complete: bool,
+}
+
+struct Walk<'a> {
+    python: &'a dyn Python,
+    tree: Tree,
+    seen: FxHashSet<Object>,
+    /// Not yet entered, with the place that refers to each.
+    tracebacks: Vec<(Object, Option<usize>)>,
+    postponed: Vec<Range<usize>>,
+    deadline: Deadline,
+    most_objects: usize,
+    is_cut_short: bool,
+}
+
+impl Tree {
+    pub fn grow(python: &dyn Python, deadline: Instant, bytes: Option<usize>) -> Tree {
+        let (scopes, namespaces) = python.scopes();
+        let mut walk = Walk {
+            python,
+            tree: Tree::default(),
+            seen: namespaces.into_iter().collect(),
+            tracebacks: Vec::new(),
+            postponed: Vec::new(),
+            deadline: Deadline::new(deadline),
+            most_objects: bytes.map_or(MOST_OBJECTS, |bytes| MOST_OBJECTS.min(bytes / BYTES_FOR_AN_OBJECT)),
+            is_cut_short: false,
+        };
+        for scope in scopes {
+            let first = walk.tree.places.len();
+            for variable in scope {
+                if let Some(place) = walk.reach(variable.object, None, Hold::Variable) {
+                    walk.tree.places[place].is_in_model = variable.is_in_model;
+                    walk.tree.variables.insert(place, variable);
+                }
+            }
+            walk.spread(first..walk.tree.places.len());
+        }
+        walk.finish();
+        walk.tree.is_complete = walk.is_whole() && walk.reach_the_rest() && walk.is_whole();
+        walk.tree
+    }
+}
+
+impl Walk<'_> {
+    fn is_whole(&self) -> bool {
+        !self.is_cut_short && !self.deadline.has_passed
+    }
+
+    fn reach(&mut self, object: Object, parent: Option<usize>, hold: Hold) -> Option<usize> {
+        if self.seen.contains(&object) {
+            return None;
+        }
+        let (kind, place) = (self.python.kind(object), self.tree.places.len());
+        if kind == Kind::Traceback && hold < Hold::Exception {
+            self.tracebacks.push((object, parent));
+            return None;
+        }
+        // A tensor that only C++ holds may be one that a dead graph has saved.
+        if kind == Kind::Tensor && (parent.is_some() || hold != Hold::Unnamed) {
+            self.tree.tensors.push(place);
+        }
+        self.seen.insert(object);
+        let is_in_model = parent.is_some_and(|parent| self.tree.places[parent].is_in_model);
+        self.tree.places.push(Reached { object, parent, hold, is_in_model });
+        Some(place)
+    }
+
+    /// Breadth first, so that paths are short.
+    fn spread(&mut self, from: Range<usize>) {
+        let mut waiting = VecDeque::from([from]);
+        while let Some(places) = waiting.pop_front() {
+            for place in places {
+                let (python, first) = (self.python, self.tree.places.len());
+                let Reached { object, hold, .. } = self.tree.places[place];
+                // No one container may take all the room that is left.
+                let most = first + self.most_objects.saturating_sub(first) / 2;
+                python.referents(object, &mut |referent| {
+                    self.is_cut_short |= self.tree.places.len() >= most;
+                    referent.and_then(|referent| self.reach(referent, Some(place), hold));
+                    self.tree.places.len() <= most && self.deadline.allows()
+                });
+                match first..self.tree.places.len() {
+                    _ if !self.deadline.allows() => return,
+                    found if found.len() > LARGE => self.postponed.push(found),
+                    found => waiting.extend((!found.is_empty()).then_some(found)),
+                }
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        while let Some(smallest) = (0..self.postponed.len()).min_by_key(|&index| self.postponed[index].len()) {
+            let places = self.postponed.swap_remove(smallest);
+            self.spread(places);
+        }
+    }
+
+    fn reach_all(&mut self, objects: impl IntoIterator<Item = (Object, Option<usize>)>, hold: Hold) {
+        for (object, parent) in objects {
+            if let Some(place) = self.reach(object, parent, hold) {
+                self.spread(place..place + 1);
+            }
+        }
+        self.finish();
+    }
+
+    /// Sorts what no variable reaches as the collector would: an object with more references than the others account for
+    /// is held from outside Python's objects.
+    fn reach_the_rest(&mut self) -> bool {
+        let (mut rest, mut outside) = (Vec::new(), FxHashMap::default());
+        let is_listed = self.python.each_object(&mut |object, references| {
+            if !self.seen.contains(&object) {
+                rest.push(object);
+                outside.insert(object, i64::from(references));
+            }
+            self.is_cut_short |= self.seen.len() + rest.len() > self.most_objects;
+            !self.is_cut_short && self.deadline.allows()
+        });
+        for &object in &rest {
+            self.python.referents(object, &mut |referent| {
+                referent.and_then(|referent| outside.get_mut(&referent)).into_iter().for_each(|count| *count -= 1);
+                self.deadline.allows()
+            });
+        }
+        if !is_listed || !self.is_whole() {
+            return false;
+        }
+        let python = self.python;
+        let (raised, unnamed): (Vec<Object>, Vec<Object>) = (rest.iter().filter(|object| outside[object] > 0))
+            .partition(|&&object| matches!(python.kind(object), Kind::Exception | Kind::Traceback));
+        let alone = |object| (object, None);
+        self.reach_all(unnamed.into_iter().map(alone), Hold::Unnamed);
+        let tracebacks = std::mem::take(&mut self.tracebacks);
+        self.reach_all(tracebacks.into_iter().chain(raised.into_iter().map(alone)), Hold::Exception);
+        // A cycle is best known by an object of the job's own class, or else by a closure.
+        rest.retain(|object| !self.seen.contains(object));
+        rest.sort_by_cached_key(|&object| match python.kind(object) {
+            Kind::Exception | Kind::Instance => 0,
+            Kind::Other if python.type_name(object) == "function" => 1,
+            Kind::Traceback | Kind::Other => 2,
+            Kind::Tensor => 3,
+        });
+        self.reach_all(rest.into_iter().map(alone), Hold::Garbage);
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::holder::python::Link;
+
+    /// One variable, which is a list that has no end.
+    struct Endless;
+
+    impl Python for Endless {
+        fn scopes(&self) -> (Vec<Vec<Variable>>, Vec<Object>) {
+            (vec![vec![Variable { name: "data".into(), function: None, object: 1, is_in_model: false }]], Vec::new())
+        }
+        fn referents(&self, _: Object, visit: &mut dyn FnMut(Option<Object>) -> bool) {
+            while visit(None) {}
+        }
+        fn each_object(&self, _: &mut dyn FnMut(Object, u32) -> bool) -> bool {
+            true
+        }
+        fn kind(&self, _: Object) -> Kind {
+            Kind::Other
+        }
+        fn type_name(&self, _: Object) -> String {
+            "list".into()
+        }
+        fn link(&self, _: &[Object]) -> (Link, usize) {
+            (Link::Member, 1)
+        }
+    }
+
+    #[test]
+    fn the_deadline_ends_a_walk_even_inside_one_container() {
+        let tree = Tree::grow(&Endless, Instant::now() + std::time::Duration::from_millis(20), None);
+        assert_eq!((tree.places.len(), tree.is_complete), (1, false));
+    }
+}

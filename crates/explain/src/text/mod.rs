@@ -1,0 +1,13 @@
+//! The first screen and the log of one report.
+
+mod bfc;
+pub mod findings;
+pub mod host;
+mod log;
+mod sites;
+mod summary;
+#[cfg(test)]
+mod tests;
+
+pub use log::{Log, log};
+pub use summary::{headline, summary};

@@ -1,0 +1,24 @@
+//! The saved types, how they are read, and plain words for their figures. It knows nothing of how a report is made.
+
+mod devices;
+mod findings;
+mod host;
+mod kinds;
+mod loops;
+pub mod read;
+mod report;
+mod sites;
+mod stacks;
+mod timeline;
+pub mod units;
+pub mod words;
+
+pub use devices::{Accounts, Chunk, Device, LibraryShare, OtherProcess, Pool, Region};
+pub use findings::{Cause, Confidence, Finding, Rise, Split};
+pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
+pub use kinds::{MemoryKind, StepKind};
+pub use loops::{Loop, Pile};
+pub use report::{Growth, Outcome, Process, Report, Request, SCHEMA, Trigger, json_schema};
+pub use sites::{Site, StackShare};
+pub use stacks::{Frame, Origin, Stack, StackId};
+pub use timeline::{Band, Timeline};

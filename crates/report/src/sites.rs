@@ -1,0 +1,49 @@
+//! The live memory by the line that made it.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::host::{Climb, Source};
+use crate::kinds::MemoryKind;
+use crate::stacks::{Frame, StackId};
+
+/// What one line of the job, or one op under it, holds in one place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Site {
+    pub location: Option<Frame>,
+    pub op: Option<String>,
+    /// The library that took regions outside any pool under this line, such as cuBLAS for its handle.
+    pub library: Option<String>,
+    pub memory: MemoryKind,
+    pub device: Option<u32>,
+    pub bytes: u64,
+    pub count: u64,
+    /// `None` unless it is rising.
+    #[serde(default)]
+    pub bytes_per_step: Option<u64>,
+    /// Such as `float32[512, 1000]`, where all its chunks have the same.
+    #[serde(default)]
+    pub tensor: Option<String>,
+    /// For host memory, whose `bytes` and `count` are estimates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Source>,
+    /// For host and pinned memory that is rising.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub climb: Option<Climb>,
+    /// Largest first. A report with `host` has only a few of them.
+    pub stacks: Vec<StackShare>,
+}
+
+impl Site {
+    pub fn is_same_place(&self, other: &Site) -> bool {
+        (self.memory, self.device, &self.op) == (other.memory, other.device, &other.op)
+            && self.location.as_ref().map(Frame::line_key) == other.location.as_ref().map(Frame::line_key)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StackShare {
+    pub stack: StackId,
+    pub bytes: u64,
+    pub count: u64,
+}

@@ -1,0 +1,5 @@
+//! Floors.
+
+mod sampled;
+
+pub use sampled::Series;

@@ -1,0 +1,25 @@
+//! CuPy.
+
+use super::description::{Description, Terms};
+
+pub const DESCRIPTION: Description = Description {
+    title: "CuPy",
+    owns_module: |module| module.path.components().any(|part| part.as_os_str() == "cupy_backends"),
+    terms: Some(TERMS),
+    ..Description::PLAIN
+};
+
+const FREE_BLOCKS: &str = "Call cupy.get_default_memory_pool().free_all_blocks() just before this line.";
+const KEEP: &str = "Keep x.get() or a number (float(x)) instead, or only the last few. A slice keeps its whole array.";
+const TERMS: Terms = Terms {
+    keep: KEEP,
+    join: "Keep the pieces in a list on the host (x.get()) and join them once, or keep only the last few.",
+    rebuild: KEEP,
+    shrink: "del each large array when it is done with; or work in place (out=); or use float32; or keep the data on \
+             the host and move one piece at a time.",
+    divide: "Check that the array's shape and any broadcast are meant, use float32, or do this work",
+    defragment: "Call cupy.get_default_memory_pool().free_all_blocks() once the large arrays are gone.",
+    cap: "CUPY_GPU_MEMORY_LIMIT, or the pool's set_limit()",
+    stop_preallocating: FREE_BLOCKS,
+    give_back: FREE_BLOCKS,
+};

@@ -1,0 +1,67 @@
+//! The frameworks that whyoom knows. Each has a file, which says how it shows in a stack and what its fixes are called.
+
+mod cupy;
+mod description;
+mod jax;
+mod numba;
+mod pytorch;
+mod tensorflow;
+
+use crate::frames::{Code, Module, Role};
+use description::{Description, Terms};
+
+pub use pytorch::MODULE_CALL;
+pub use tensorflow::runs_a_graph;
+
+macro_rules! frameworks {
+    ($($name:ident => $description:path,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Framework { $($name,)* }
+
+        const ALL: &[(Framework, &Description)] = &[$((Framework::$name, &$description),)*];
+    };
+}
+
+frameworks! {
+    PyTorch => pytorch::DESCRIPTION,
+    TensorFlow => tensorflow::DESCRIPTION,
+    Jax => jax::DESCRIPTION,
+    CuPy => cupy::DESCRIPTION,
+    Numba => numba::DESCRIPTION,
+}
+
+impl Framework {
+    fn description(self) -> &'static Description {
+        ALL[self as usize].1
+    }
+
+    fn find(is_meant: impl Fn(&Description) -> bool) -> Option<Framework> {
+        ALL.iter().find(|(_, description)| is_meant(description)).map(|&(framework, _)| framework)
+    }
+
+    pub fn of_module(module: &Module) -> Option<Framework> {
+        Framework::find(|description| (description.owns_module)(module))
+    }
+
+    pub fn of_code(code: &Code) -> Option<Framework> {
+        Framework::find(|description| (description.owns_code)(code))
+    }
+
+    pub fn title(self) -> &'static str {
+        self.description().title
+    }
+
+    pub fn usual_reserve(self, total: u64) -> u64 {
+        (self.description().usual_reserve)(total)
+    }
+
+    pub fn terms(self) -> Option<&'static Terms> {
+        self.description().terms.as_ref()
+    }
+}
+
+/// What part of a job runs under this function, if any framework can tell.
+pub fn role(code: &Code) -> Option<Role> {
+    let function = code.function.rsplit('.').next()?;
+    ALL.iter().find_map(|(_, description)| (description.role)(&code.file, function))
+}

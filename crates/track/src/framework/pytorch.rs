@@ -1,0 +1,25 @@
+//! PyTorch, and the libraries that load models for it.
+
+use super::description::{Description, is_in};
+use crate::frames::{Module, Role, is_python_library};
+
+/// The function behind `nn.Module.__call__`.
+pub const MODULE_CALL: &str = "_wrapped_call_impl";
+const BUILDERS: [&str; 5] = ["__init__", "_apply", "reset_parameters", "flatten_parameters", "__deepcopy__"];
+const LOADERS: [&str; 4] =
+    ["/torch/serialization.py", "/safetensors/", "/core_model_loading.py", "/accelerate/utils/modeling.py"];
+
+pub const DESCRIPTION: Description =
+    Description { title: "PyTorch", owns_module: Module::is_pytorchs_allocator, role, ..Description::PLAIN };
+
+fn role(file: &str, function: &str) -> Option<Role> {
+    if file.ends_with("/torch/nn/modules/module.py") && function == MODULE_CALL {
+        Some(Role::Model)
+    } else if file.contains("/torch/optim/") {
+        Some(Role::Optimiser)
+    } else {
+        let is_building = file.contains("/torch/") && is_python_library(file) && BUILDERS.contains(&function);
+        let is_loading = function == "from_pretrained" && is_python_library(file);
+        (is_building || is_loading || is_in(file, &LOADERS)).then_some(Role::Weights)
+    }
+}

@@ -1,0 +1,30 @@
+//! The live regions and chunks. The shim keeps one `Ledger` behind one lock.
+
+mod address_map;
+mod backlog;
+mod claimed;
+mod device;
+mod event;
+mod few;
+mod graph;
+mod off_device;
+mod outline;
+mod piles;
+mod snapshot;
+mod state;
+#[cfg(test)]
+mod tests;
+mod tracks;
+mod vacated;
+mod vmm;
+
+pub use backlog::Backlog;
+pub use device::{Alarm, Due, Thresholds};
+pub use event::{
+    Chunk, Context, Device, DriverPool, Event, Handle, Key, Memory, Node, Origin, PoolKind, Region, TrackId,
+};
+pub use graph::Pinned;
+pub use outline::{DeviceOutline, Outline};
+pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
+pub use state::Ledger;
+pub use tracks::{Climb, Mark, StackTotal, Track};

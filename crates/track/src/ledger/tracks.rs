@@ -1,0 +1,349 @@
+//! Follows what each allocating spot keeps from one step to the next, with no help from the program.
+//!
+//! A track is one stack at one instruction, in one `nn.Module` object. Layers that share a line therefore have a track
+//! each, and a track is visited again only when a loop has come round. What it still holds at that moment has survived a
+//! step, and each new high of that is a rise.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::event::{Origin, TrackId};
+use crate::frames::Role;
+use crate::stack::Stack;
+use crate::time::{Clock, Time};
+
+/// The rises after which a pile may be warned of. A loop with no backward pass is the weaker sign of a step.
+const RISES_ACROSS_BACKWARD: u64 = 16;
+const RISES: u64 = 48;
+/// One op makes up to this many tensors, such as a result, a mean and a variance.
+const MOST_OUTPUTS: u32 = 3;
+const FEWEST_BEFORE_PRUNING: usize = 1 << 14;
+
+/// A track at one of its rises.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Mark {
+    pub bytes: u64,
+    pub count: u64,
+    pub rises: u64,
+    pub visits: u64,
+    pub time: Time,
+    pub clock: Clock,
+}
+
+/// A track's rises since it last gave most of its memory back.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Climb {
+    pub last: Mark,
+    pub first: Mark,
+    /// Between a quarter and a half of the way. Rates are taken from here, so that a late start does not dilute them.
+    pub older: Mark,
+    pub newer: Mark,
+    /// Rises with a backward call since the one before.
+    pub across_backward: u64,
+    /// The most allocations between two rises.
+    pub longest_gap: u64,
+    pub has_varied_sizes: bool,
+}
+
+impl Climb {
+    pub fn is_long(&self) -> bool {
+        self.across_backward >= RISES_ACROSS_BACKWARD || self.last.rises >= RISES
+    }
+
+    fn rise(&mut self, now: Mark) {
+        if now.rises == 1 {
+            (self.first, self.older, self.newer) = (now, now, now);
+        } else {
+            self.across_backward += u64::from(now.clock.backward_calls > self.last.clock.backward_calls);
+            self.longest_gap = self.longest_gap.max(now.clock.allocations - self.last.clock.allocations);
+            if now.rises.is_power_of_two() {
+                self.older = std::mem::replace(&mut self.newer, now);
+            }
+        }
+        self.last = now;
+    }
+}
+
+/// What every chunk touches, up to the bytes of the climb's last mark, lies in two cache lines.
+#[derive(Clone, Debug)]
+#[repr(C, align(64))]
+pub struct Track {
+    pub stack: Arc<Stack>,
+    /// How often a request was the largest yet.
+    pub records: u64,
+    largest: u64,
+    pub(super) visits: u64,
+    latest: Clock,
+    latest_bytes: u64,
+    latest_call: u32,
+    /// Allocations in a row with none on another track.
+    run: u32,
+    /// They all had one size, and nothing was freed between them.
+    is_run_even: bool,
+    pub live_bytes: u64,
+    pub live_count: u64,
+    pub climb: Climb,
+    /// The highest climb that was given back, such as a forward pass or an evaluation.
+    pub given_back: u64,
+    /// The highest climb of several rises that a backward pass gave back.
+    pub unrolled: u64,
+    pub(super) summit: Summit,
+}
+
+impl Track {
+    fn new(stack: Arc<Stack>) -> Track {
+        Track {
+            stack,
+            climb: Climb::default(),
+            given_back: 0,
+            unrolled: 0,
+            summit: Summit::default(),
+            records: 0,
+            live_bytes: 0,
+            live_count: 0,
+            largest: 0,
+            visits: 0,
+            latest: Clock::default(),
+            latest_bytes: 0,
+            latest_call: 0,
+            run: 0,
+            is_run_even: true,
+        }
+    }
+
+    pub(super) fn latest_repeat(&self) -> Option<(Arc<Stack>, u64)> {
+        (self.visits > 1).then(|| (self.stack.clone(), self.latest.allocations))
+    }
+
+    /// What counts towards a warning.
+    pub fn piled(&self) -> u64 {
+        if self.climb.is_long() { self.climb.last.bytes.saturating_sub(self.given_back) } else { 0 }
+    }
+
+    /// A loop of one op cannot be told from one op that makes many tensors, except by how long and how evenly it runs.
+    fn is_visited(&self, now: &Clock, call: u32) -> bool {
+        match self.stack.role {
+            _ if call != 0 && call == self.latest_call => false,
+            // These loop over parameters.
+            Role::Weights | Role::Optimiser | Role::Backward | Role::Tree => {
+                self.visits == 0 || now.work > self.latest.work
+            }
+            Role::Model | Role::Job if call != 0 => true,
+            Role::Model | Role::Job => {
+                self.run == 0
+                    || self.stack.python.is_empty()
+                    || now.backward_calls > self.latest.backward_calls
+                    || (self.run >= MOST_OUTPUTS && (self.is_run_even || self.stack.ends_in_own_code))
+                    || (self.live_count == 1 && now.frees > self.latest.frees)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Tracks {
+    pub clock: Clock,
+    /// The sum of `Track::piled`.
+    pub piled: u64,
+    ids: FxHashMap<(usize, u64), TrackId>,
+    /// A vacant one has no visits. `Option`'s tag would lie in a cache line that nothing else needs.
+    tracks: Vec<Track>,
+    vacant: Vec<TrackId>,
+    kept_at_last_pruning: usize,
+    last_pruning: Clock,
+}
+
+impl Tracks {
+    pub fn iter(&self) -> impl Iterator<Item = (TrackId, &Track)> {
+        (0..).map(TrackId).zip(&self.tracks).filter(|(_, track)| track.visits > 0)
+    }
+
+    pub fn count(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
+        self.iter().map(|(_, track)| (&track.stack, track.live_bytes))
+    }
+
+    #[inline]
+    pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
+        let key = (Arc::as_ptr(&origin.stack) as usize, spot);
+        let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
+        let (clock, track) = (&mut self.clock, &mut self.tracks[id.0 as usize]);
+        let is_next = track.visits > 0 && track.latest.allocations == clock.allocations;
+        track.run = if is_next { track.run.saturating_add(1) } else { 0 };
+        let is_even = bytes == track.latest_bytes && clock.frees == track.latest.frees;
+        track.is_run_even = track.run <= 1 || (track.is_run_even && is_even);
+        clock.allocations += 1;
+        if track.is_visited(clock, origin.call) {
+            if track.stack.role == Role::Model {
+                clock.work += u64::from(track.visits > 0);
+                clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
+            } else if origin.call != 0 && track.stack.role == Role::Job && track.stack.calls_own_function {
+                clock.work += 1;
+            }
+            track.visits += 1;
+            if track.live_bytes > track.climb.last.bytes {
+                self.piled -= track.piled();
+                track.climb.has_varied_sizes |= bytes != track.latest_bytes;
+                track.climb.rise(Mark {
+                    clock: *clock,
+                    time: origin.time,
+                    visits: track.visits,
+                    rises: track.climb.last.rises + 1,
+                    bytes: track.live_bytes,
+                    count: track.live_count,
+                });
+                self.piled += track.piled();
+            }
+        }
+        track.records += u64::from(bytes > track.largest);
+        track.largest = track.largest.max(bytes);
+        (track.latest, track.latest_bytes, track.latest_call) = (*clock, bytes, origin.call);
+        track.live_bytes += bytes;
+        track.live_count += 1;
+        id
+    }
+
+    #[inline]
+    pub fn freed(&mut self, id: TrackId, bytes: u64) {
+        self.clock.frees += 1;
+        let track = &mut self.tracks[id.0 as usize];
+        track.live_bytes -= bytes;
+        track.live_count -= 1;
+        if track.live_bytes < track.climb.last.bytes / 4 {
+            self.piled -= track.piled();
+            track.given_back = track.given_back.max(track.climb.last.bytes);
+            track.summit.note(&track.climb, &self.clock);
+            let Mark { rises, clock, bytes, .. } = std::mem::take(&mut track.climb).last;
+            if rises > 2 && clock.backward_calls < self.clock.backward_calls {
+                track.unrolled = track.unrolled.max(bytes);
+            }
+        }
+    }
+
+    pub fn live_bytes(&mut self, id: TrackId) -> &mut u64 {
+        &mut self.tracks[id.0 as usize].live_bytes
+    }
+
+    pub fn backward(&mut self) {
+        self.clock.backward_calls += 1;
+        self.clock.work += 1;
+    }
+
+    /// A weight was used for the first time since the last backward call. One that has only just been made is an input.
+    pub fn weight_reached(&mut self, id: TrackId) {
+        let age = self.clock.allocations - self.tracks[id.0 as usize].latest.allocations;
+        self.clock.new_layers += u64::from(age > 8);
+    }
+
+    #[cold]
+    fn add(&mut self, key: (usize, u64), stack: &Arc<Stack>) -> TrackId {
+        if self.ids.len() >= FEWEST_BEFORE_PRUNING.max(2 * self.kept_at_last_pruning) {
+            self.prune();
+        }
+        let id = self.vacant.pop().unwrap_or(TrackId(self.tracks.len() as u32));
+        match self.tracks.get_mut(id.0 as usize) {
+            Some(track) => *track = Track::new(stack.clone()),
+            None => self.tracks.push(Track::new(stack.clone())),
+        }
+        self.ids.insert(key, id);
+        id
+    }
+
+    /// Keeps the table to what is live or in recent use.
+    fn prune(&mut self) {
+        self.ids.retain(|_, id| {
+            let track = &mut self.tracks[id.0 as usize];
+            let is_idle = track.live_count == 0
+                && (track.visits == 1 || track.latest.allocations <= self.last_pruning.allocations);
+            if is_idle {
+                track.visits = 0;
+                self.vacant.push(*id);
+            }
+            !is_idle
+        });
+        (self.kept_at_last_pruning, self.last_pruning) = (self.ids.len(), self.clock);
+    }
+}
+
+/// A variable that outlives its step gives one rise, and a prefetched batch two.
+const FEWEST_RISES: u64 = 3;
+/// Sizes that vary at random set this many records only after millions of steps.
+const RECORDS_BEYOND_CHANCE: u64 = 16;
+
+/// A track's highest climb.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Summit {
+    pub(super) bytes: u64,
+    pub(super) count: u64,
+    /// What it held at first, where it is one tensor that gets larger.
+    pub(super) base: u64,
+    /// The highest of the track's other climbs.
+    pub(super) runner_up: u64,
+    /// Readings of `time`.
+    first_rise: u64,
+    last_rise: u64,
+    is_by_backward: bool,
+    /// The count of allocations when it was given back.
+    ended: u64,
+    is_beyond_chance: bool,
+    is_long: bool,
+}
+
+/// A pile that rises with training is timed by that, so that no loading or evaluation makes the training look brief.
+fn time(clock: &Clock, is_by_backward: bool) -> u64 {
+    if is_by_backward { clock.backward_calls } else { clock.allocations }
+}
+
+impl Summit {
+    /// For a climb that has been given back, or at the end of the run.
+    #[inline]
+    pub(super) fn note(&mut self, climb: &Climb, now: &Clock) {
+        match climb.last.bytes > self.bytes {
+            true => self.replace(climb, now),
+            false => self.runner_up = self.runner_up.max(climb.last.bytes),
+        }
+    }
+
+    #[cold]
+    fn replace(&mut self, climb: &Climb, now: &Clock) {
+        let Climb { first, last, .. } = climb;
+        let is_more_tensors = last.count >= first.count + FEWEST_RISES - 1;
+        let swells_at_every_visit = last.rises > 2 * FEWEST_RISES && last.rises > last.visits - first.visits;
+        let is_by_backward = climb.across_backward >= FEWEST_RISES - 1;
+        *self = Summit {
+            bytes: last.bytes,
+            count: last.count,
+            base: if is_more_tensors { 0 } else { first.bytes },
+            runner_up: self.bytes,
+            first_rise: time(&first.clock, is_by_backward),
+            last_rise: time(&last.clock, is_by_backward),
+            is_by_backward,
+            ended: now.allocations,
+            is_beyond_chance: last.rises >= FEWEST_RISES
+                && (is_more_tensors || swells_at_every_visit || last.rises >= RECORDS_BEYOND_CHANCE),
+            is_long: climb.is_long(),
+        };
+    }
+
+    pub(super) fn is_growth(&self, end: &Clock) -> bool {
+        let run = time(end, self.is_by_backward);
+        let is_held = self.ended >= end.allocations - end.allocations / 100;
+        let is_after_warm_up = self.last_rise > run / 4;
+        let is_lasting = self.last_rise - self.first_rise >= run / 10 || (self.is_long && is_held);
+        let comes_and_goes = !is_held && self.runner_up >= self.bytes / 2;
+        self.is_beyond_chance && is_after_warm_up && is_lasting && !comes_and_goes
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StackTotal {
+    pub stack: Arc<Stack>,
+    pub bytes: u64,
+    pub count: u64,
+}

@@ -1,0 +1,4 @@
+//! Samples of the host's heap.
+
+pub mod heap;
+pub mod stride;

@@ -1,0 +1,11 @@
+//! What changed between two runs. docs/ci.md describes the JSON.
+
+mod compare;
+mod files;
+mod pairs;
+mod result;
+mod sites;
+mod text;
+
+pub use compare::diff;
+pub use text::as_text;

@@ -1,0 +1,140 @@
+//! GitHub-flavoured Markdown, to paste into a bug report.
+//!
+//! Whatever comes from the job is inside code, where nothing is markup, a link or a mention.
+
+use whyoom_explain::text::findings::verdict;
+use whyoom_explain::text::{headline, summary};
+use whyoom_report::put;
+use whyoom_report::units::Bytes;
+use whyoom_report::words::{self, counted, printable, shorten};
+use whyoom_report::{MemoryKind, Report, StackId};
+
+use crate::job;
+
+// These keep it within the 65,536 characters that GitHub takes in an issue.
+const MOST_SITES: usize = 20;
+const MOST_PROCESSES: usize = 16;
+const MOST_FRAMES: usize = 20;
+const LONGEST_LINE: usize = 240;
+const LONGEST_COMMAND: usize = 2000;
+
+pub fn markdown(reports: &[Report]) -> String {
+    let processes = job::processes(reports);
+    let Some((lead, others)) = processes.split_first() else { return String::new() };
+    let mut out = String::new();
+    put!(out, "## whyoom: {} report", lead.trigger.name());
+    block(&mut out, &summary(lead), 2 * LONGEST_LINE);
+    facts(&mut out, lead);
+    sites(&mut out, lead);
+    if let Some(request) = &lead.request {
+        stack(&mut out, "Stack of the failed request", lead, request.stack);
+    }
+    if let Some(share) = lead.sites.first().and_then(|site| site.stacks.first()) {
+        stack(&mut out, "Stack of the largest site", lead, share.stack);
+    }
+    other_processes(&mut out, others);
+    out
+}
+
+fn facts(out: &mut String, report: &Report) {
+    let process = &report.process;
+    put!(out);
+    put!(out, "- Command: {}", code(&shorten(&process.command.join(" "), LONGEST_COMMAND)));
+    put!(out, "- Host: {}, {:.1} s after the start", line(&process.host), report.seconds);
+    for device in report.devices.iter().take(MOST_PROCESSES) {
+        let name = device.name.as_ref().map_or(String::new(), |name| line(name) + ", ");
+        let total = device.total_bytes.map_or(String::new(), |total| format!("{}, ", Bytes(total)));
+        put!(out, "- GPU {}: {name}{total}peak in use {}", device.index, Bytes(device.peak_in_use_bytes));
+    }
+    put!(out, "- whyoom {}", line(&report.version));
+}
+
+fn sites(out: &mut String, report: &Report) {
+    if report.sites.is_empty() {
+        return;
+    }
+    heading(out, if report.host.is_some() { "The largest sites" } else { "Live memory by site" });
+    put!(out, "| Live | Count | Memory | Site | Source |");
+    put!(out, "|--:|--:|---|---|---|");
+    for site in report.sites.iter().take(MOST_SITES) {
+        let about = if site.memory == MemoryKind::Host { "about " } else { "" };
+        let (memory, at) = (words::memory(site.memory, site.device), cell(&words::site(site)));
+        let source = site.location.as_ref().and_then(|at| at.source.as_deref()).map(cell).unwrap_or_default();
+        put!(out, "| {about}{} | {} | {memory} | {at} | {source} |", Bytes(site.bytes), site.count);
+    }
+    and_more(out, report.sites.len().saturating_sub(MOST_SITES), "smaller site");
+}
+
+fn stack(out: &mut String, title: &str, report: &Report, stack: StackId) {
+    let stack = &report.stacks[stack];
+    let frames = if stack.python.is_empty() { &stack.native } else { &stack.python };
+    let mut text = String::new();
+    for frame in frames.iter().take(MOST_FRAMES).map(|&frame| &report.frames[frame]) {
+        put!(text, "{}", words::full_place(frame));
+        frame.source.iter().for_each(|source| put!(text, "    {source}"));
+    }
+    if frames.len() > MOST_FRAMES {
+        put!(text, "and {}", counted((frames.len() - MOST_FRAMES) as u64, "outer frame"));
+    }
+    put!(out);
+    put!(out, "<details><summary>{title}, innermost frame first</summary>");
+    block(out, &text, LONGEST_LINE);
+    put!(out);
+    put!(out, "</details>");
+}
+
+fn other_processes(out: &mut String, reports: &[&Report]) {
+    if reports.is_empty() {
+        return;
+    }
+    heading(out, "Other processes");
+    put!(out, "| Host | Report | Cause |");
+    put!(out, "|---|---|---|");
+    for report in reports.iter().take(MOST_PROCESSES) {
+        let (host, cause) = (cell(&report.process.host), verdict(report).as_deref().map(cell).unwrap_or_default());
+        put!(out, "| {host} | {} | {cause} |", cell(headline(report).trim_start_matches("whyoom: ")));
+    }
+    and_more(out, reports.len().saturating_sub(MOST_PROCESSES), "more process");
+}
+
+fn heading(out: &mut String, title: &str) {
+    put!(out);
+    put!(out, "### {title}");
+    put!(out);
+}
+
+fn and_more(out: &mut String, count: usize, noun: &str) {
+    if count > 0 {
+        put!(out);
+        put!(out, "And {}.", counted(count as u64, noun));
+    }
+}
+
+/// More backticks than the text has in a row.
+fn fence(text: &str, fewest: usize) -> String {
+    "`".repeat(text.split(|character| character != '`').map(|run| run.len() + 1).fold(fewest, usize::max))
+}
+
+fn block(out: &mut String, text: &str, longest_line: usize) {
+    let lines: Vec<_> = text.trim_end().lines().map(|line| shorten(line, longest_line)).collect();
+    let fence = fence(&lines.join("\n"), 3);
+    put!(out);
+    put!(out, "{fence}text");
+    lines.iter().for_each(|line| put!(out, "{line}"));
+    put!(out, "{fence}");
+}
+
+fn code(text: &str) -> String {
+    let text = printable(text.trim());
+    let (fence, pad) = (fence(&text, 1), if text.is_empty() || text.contains('`') { " " } else { "" });
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
+fn line(text: &str) -> String {
+    code(&shorten(text, LONGEST_LINE))
+}
+
+/// A pipe ends a table's cell even inside code.
+fn cell(text: &str) -> String {
+    line(text).replace('|', "\\|")
+}
