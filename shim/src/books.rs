@@ -9,10 +9,10 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use whyoom_explain::growth::warning;
 use whyoom_explain::occasion::Occasion;
+use whyoom_explain::recording::Observed;
 use whyoom_track::config::Fault;
 use whyoom_track::ledger::{Alarm, Backlog, Chunk, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
 
-use crate::holder::growth::Warning;
 use crate::pools::allocators::PoolId;
 use crate::settings::SETTINGS;
 use crate::unnoticed::SafeIo;
@@ -203,10 +203,14 @@ impl Watch {
         let growth = memory::secure(self.bytes_for_a_snapshot(), 0).and_then(|_spare| {
             let _safe = SafeIo::begin();
             let snapshot = self.books.ledger().snapshot().devices.remove(&device).unwrap_or_default();
-            warning::growth(&snapshot, due, |trend| warning::is_one_graph(&snapshot, trend))
+            warning::growth(&snapshot, due, |trend| {
+                let is_one = warning::is_one_graph(&snapshot, trend);
+                self.note(|| Observed::IsOneGraph(is_one));
+                is_one
+            })
         });
         match growth {
-            Some((growth, addresses)) => self.holders.warnings.give(self, Warning { device, due, growth, addresses }),
+            Some(warning) => self.holders.warnings.give(self, device, warning),
             None => self.books.ledger().looked(device, None),
         }
     }

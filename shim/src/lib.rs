@@ -23,6 +23,7 @@ mod memory;
 mod pools;
 mod python_exit;
 mod questions;
+mod recorder;
 mod reporting;
 mod settings;
 mod signal;

@@ -15,6 +15,7 @@ use whyoom_explain::probes::nvml::Nvml;
 use whyoom_explain::probes::process;
 use whyoom_explain::probes::symbols::Symbols;
 use whyoom_explain::publish::{Exit, Publisher};
+use whyoom_explain::recording::Observed;
 use whyoom_track::config::Fault;
 use whyoom_track::ledger::{Device, DeviceSnapshot, Snapshot};
 use whyoom_track::stack::Stack;
@@ -145,6 +146,12 @@ impl Watch {
     ) -> Draft {
         watch::fail_if_told(Fault::Report);
         probes.values_mut().for_each(|probe| keeping_dlerror(|| nvml.complete(probe)));
+        if let Occasion::Oom(failure) = occasion {
+            self.recorder.note(|| {
+                let (failure, probes) = (failure.clone(), probes.clone());
+                (snapshot.changes, Observed::Oom { failure, probes, allocator_settings: process::allocator_settings() })
+            });
+        }
         let no_driver = "The CUDA driver could not be asked, so all device memory is shown on GPU 0.";
         let notes = [
             self.stacks.note(),
@@ -239,6 +246,9 @@ extern "C" fn at_exit(status: c_int, _: usize) {
         if REPORTER.get().is_some() {
             watch.catch_up(status != 0);
             watch.say(|publisher| publisher.finish(Exit::Status(status)));
+        }
+        if watch.recorder.is_on() {
+            watch.recorder.save(&watch.books.ledger());
         }
     });
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
+use whyoom_explain::recording::Observed;
 use whyoom_explain::stored::roll;
 use whyoom_track::config::Fault;
 use whyoom_track::ledger::{Memory, Origin, Outline};
@@ -19,6 +20,7 @@ use crate::pools::allocators::Allocators;
 use crate::pools::cudnn::PlanSearch;
 use crate::pools::graph::Graphs;
 use crate::pools::verdicts::Verdicts;
+use crate::recorder::Recorder;
 use crate::settings::{SETTINGS, now};
 use crate::stacks::Stacks;
 use crate::unnoticed::{Errno, SafeIo, say};
@@ -29,6 +31,7 @@ use crate::{faults, host, memory, reporting, signal};
 #[derive(Default)]
 pub struct Watch {
     pub books: Books,
+    pub recorder: Recorder,
     pub stacks: Stacks,
     pub retries: Retries,
     pub plan_search: PlanSearch,
@@ -85,7 +88,11 @@ fn start() -> Option<&'static Watch> {
         stop(memory::NO_MEMORY);
         return None;
     }
-    let (watch, is_first) = WATCH.start(Watch::default());
+    let watch = Watch::default();
+    if watch.recorder.is_on() {
+        watch.books.ledger().journal.start();
+    }
+    let (watch, is_first) = WATCH.start(watch);
     if is_first {
         set_panic_hook();
         reporting::register_exit();
@@ -177,6 +184,11 @@ impl Watch {
             _ = self.driver.set(Driver::find()?);
         }
         self.driver.get()
+    }
+
+    /// For a recording, of something that is observed now.
+    pub fn note(&self, observed: impl FnOnce() -> Observed) {
+        self.recorder.note(|| (self.books.ledger().journal.changes().len(), observed()));
     }
 
     pub fn current_device(&self) -> Option<Memory> {

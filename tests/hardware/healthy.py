@@ -4,11 +4,10 @@ import sys
 import tempfile
 import time
 
-import torch.distributed as dist
-from torch.utils.checkpoint import checkpoint
-
 import torch
+import torch.distributed as dist
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def mlp():

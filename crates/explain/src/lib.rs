@@ -10,6 +10,7 @@ pub mod host;
 pub mod occasion;
 pub mod probes;
 pub mod publish;
+pub mod recording;
 pub mod secrets;
 pub mod stored;
 #[doc(hidden)]

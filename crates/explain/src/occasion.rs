@@ -1,5 +1,6 @@
 //! What a report on a device is made for.
 
+use serde::{Deserialize, Serialize};
 use whyoom_report::Growth;
 use whyoom_track::framework::Framework;
 use whyoom_track::ledger::{self, Memory, Origin, PoolKind};
@@ -7,7 +8,7 @@ use whyoom_track::shape::Shape;
 use whyoom_track::stack::Stack;
 
 /// A request that failed for want of memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     /// `None` for a device that could not be told.
     pub memory: Option<Memory>,

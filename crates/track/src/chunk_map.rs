@@ -1,7 +1,9 @@
 //! Lays a pool's live chunks over its regions. The gaps are its free chunks.
 
+use serde::{Deserialize, Serialize};
+
 /// A range of addresses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span {
     pub start: u64,
     pub bytes: u64,

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU64;
 
+use serde::{Deserialize, Serialize};
+
 /// Name and size, by the number of `c10::ScalarType`. PyTorch only appends to its list. An empty name is a type that
 /// holds bits or packed elements.
 const DTYPES: [(&str, u8); 30] = [
@@ -38,7 +40,7 @@ const DTYPES: [(&str, u8); 30] = [
 ];
 
 /// It is written and copied as two whole words, since a load stalls behind the stores of its single bytes.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shape {
     /// The first eight bytes of the sizes: seven bits to a byte, lowest first. A size ends at a byte whose top bit is clear.
     low: u64,

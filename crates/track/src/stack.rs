@@ -26,6 +26,12 @@ pub struct Stack {
     pub calls_own_function: bool,
 }
 
+impl Default for Stack {
+    fn default() -> Stack {
+        Stack::new(Vec::new(), None, Vec::new(), false)
+    }
+}
+
 impl Stack {
     pub fn new(python: Vec<PythonFrame>, op: Option<Arc<str>>, native: Vec<NativeFrame>, is_sample: bool) -> Stack {
         // `<string>` is generated code, unless the whole job was given to `python -c`.

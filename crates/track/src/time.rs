@@ -1,8 +1,10 @@
 //! The clocks: the time since the start, and the counts of what has happened on a device.
 
-/// Nanoseconds since the process started, on a monotonic clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub u64);
+use serde::{Deserialize, Serialize};
+
+/// Nanoseconds since the process started, on a monotonic clock. A recording keeps only the order of its events.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Time(#[serde(skip)] pub u64);
 
 impl Time {
     pub fn seconds(self) -> f64 {

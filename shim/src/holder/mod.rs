@@ -20,6 +20,7 @@ use whyoom_explain::causes::Draft;
 use whyoom_explain::holder::SearchLimits;
 use whyoom_explain::occasion::Occasion;
 use whyoom_explain::publish::Exit;
+use whyoom_explain::recording::Observed;
 use whyoom_report::Report;
 use whyoom_track::config::Fault;
 
@@ -133,7 +134,10 @@ pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare)
         match find_tensor_class().and_then(|_| Gil::of(&watch.stacks)) {
             Some(python) => {
                 watch::fail_if_told(Fault::Holder);
-                draft.add_holders(&python, is_unwound, SearchLimits { time, bytes: spare.shortage() });
+                let holds = draft.add_holders(&python, is_unwound, SearchLimits { time, bytes: spare.shortage() });
+                if draft.report.request.is_some() {
+                    watch.note(|| Observed::Walk { holds, is_unwound });
+                }
             }
             None => draft.report.notes.push("This Python's objects cannot be searched for a holder.".into()),
         }

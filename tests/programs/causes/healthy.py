@@ -5,10 +5,9 @@ import copy
 import inspect
 import random
 
-from torch.utils.checkpoint import checkpoint
-
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from launch import MIB, launch
 

@@ -5,10 +5,9 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from torch.utils.checkpoint import checkpoint
-
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from launch import MIB, launch
 

@@ -2,9 +2,8 @@
 
 import threading
 
-from torch.utils.checkpoint import checkpoint
-
 import torch
+from torch.utils.checkpoint import checkpoint
 
 
 def weight(width):

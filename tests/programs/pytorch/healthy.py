@@ -2,10 +2,9 @@
 
 import random
 
-from torch.utils.checkpoint import checkpoint
-
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 MIB = 1 << 20
 

@@ -12,7 +12,7 @@ use whyoom_track::stack::Stack;
 
 use super::split::Parts;
 use crate::growth::trend::{self, Kind, Piece, Trend};
-use crate::holder::{Hold, Survey};
+use crate::holder::{Hold, Holds, Survey};
 use crate::occasion::Failure;
 
 pub struct Case<'a> {
@@ -23,8 +23,17 @@ pub struct Case<'a> {
     pub trends: Vec<Trend<'a>>,
     pub parts: Parts,
     evidence: &'a Evidence,
-    heap: Option<&'a Survey<'a>>,
-    is_unwound: bool,
+    walk: Option<Walk<'a>>,
+}
+
+/// What a walk of Python's objects has found.
+#[derive(Clone, Copy)]
+pub struct Walk<'a> {
+    pub holds: &'a Holds,
+    /// Names the holders. A replay has none.
+    pub survey: Option<&'a Survey<'a>>,
+    /// The failure's own traceback exists by now, and must not be taken for an earlier exception's.
+    pub is_unwound: bool,
 }
 
 /// Bytes that are blamed on a chunk, and the stack that made it.
@@ -37,7 +46,7 @@ pub struct Blame {
 
 impl<'a> Case<'a> {
     /// `None` where the report is not about a device's memory, or cannot see into it.
-    pub fn new(report: &'a Report, evidence: &'a Evidence, heap: Option<&'a Survey>, is_unwound: bool) -> Option<Self> {
+    pub fn new(report: &'a Report, evidence: &'a Evidence, walk: Option<Walk<'a>>) -> Option<Self> {
         if report.request.as_ref().is_some_and(|request| request.memory != MemoryKind::Device)
             || evidence.failure.as_ref().is_some_and(|failure| failure.is_opaque)
         {
@@ -62,11 +71,11 @@ impl<'a> Case<'a> {
         let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
         trends.retain(|trend| !(is_covered && trend.is_idle && trend.bytes < cached) || is_failing(trend));
         // A recurrence that is unrolled inside one call of a model is one deep forward pass.
-        let is_in_model = |piece: &Piece| heap.is_some_and(|heap| heap.is_in_model(piece.address));
+        let is_in_model = |piece: &Piece| walk.is_some_and(|walk| walk.holds.in_model.contains(&piece.address));
         let is_one_pass = |trend: &Trend| trend::is_mostly(&trend.pieces, is_in_model);
         trends.retain(|trend| trend.kind != Kind::UnusedGraphs || failure.is_none() || !is_one_pass(trend));
         let parts = Parts::of(snapshot, failure);
-        Some(Case { report, device, snapshot, failure, trends, parts, evidence, heap, is_unwound })
+        Some(Case { report, device, snapshot, failure, trends, parts, evidence, walk })
     }
 
     pub fn stack_id(&self, stack: &Arc<Stack>) -> Option<StackId> {
@@ -117,8 +126,9 @@ impl<'a> Case<'a> {
     }
 
     fn death(&self, address: u64) -> Option<Hold> {
-        let hold = self.heap.filter(|heap| heap.is_complete)?.hold(address)?;
-        (hold == Hold::Garbage || (hold == Hold::Exception && !self.is_unwound)).then_some(hold)
+        let walk = self.walk.filter(|walk| walk.holds.is_complete)?;
+        let hold = *walk.holds.chunks.get(&address)?;
+        (hold == Hold::Garbage || (hold == Hold::Exception && !walk.is_unwound)).then_some(hold)
     }
 
     /// The chunks that are held in this way and no other, if they matter.
@@ -154,7 +164,7 @@ impl<'a> Case<'a> {
         Finding {
             location: location.cloned(),
             op: self.heaviest_op(blames, location).cloned(),
-            holder: self.heap.and_then(|heap| heap.holder(&chunks)),
+            holder: self.walk.and_then(|walk| walk.survey?.holder(&chunks)),
             ..self.at_request(cause, total(blames), evidence, fix)
         }
     }

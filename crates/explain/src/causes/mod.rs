@@ -25,10 +25,10 @@ use std::cmp::Reverse;
 use whyoom_report::{Cause, Finding, Report};
 
 use crate::growth::trend;
-use crate::holder::{Python, SearchLimits, Survey};
+use crate::holder::{Holds, Python, SearchLimits, Survey};
 use case::Case;
 
-pub use case::Evidence;
+pub use case::{Evidence, Walk};
 
 type Find = fn(&Case) -> Option<Finding>;
 
@@ -70,24 +70,25 @@ pub struct Draft {
 impl Draft {
     pub fn new(report: Report, evidence: Evidence) -> Draft {
         let mut draft = Draft { report, evidence, names_a_leak: false };
-        draft.diagnose(None, false);
+        draft.diagnose(None);
         draft
     }
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
-    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, budget: SearchLimits) {
+    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, budget: SearchLimits) -> Holds {
         let piled = trend::addresses(&trend::find(&self.evidence.device));
-        let heap = Survey::new(python, &self.evidence.device, &piled, budget);
-        if !heap.is_complete {
+        let survey = Survey::new(python, &self.evidence.device, &piled, budget);
+        if !survey.holds.is_complete {
             let note = "Not all of Python's objects could be searched, so a holder or dead memory may be missing.";
-            let cure = if heap.is_late { " WHYOOM_HOLDER can give the search more time." } else { "" };
+            let cure = if survey.is_late { " WHYOOM_HOLDER can give the search more time." } else { "" };
             self.report.notes.push(format!("{note}{cure}"));
         }
-        self.diagnose(Some(&heap), is_unwound);
+        self.diagnose(Some(Walk { holds: &survey.holds, survey: Some(&survey), is_unwound }));
+        survey.holds
     }
 
-    fn diagnose(&mut self, heap: Option<&Survey>, is_unwound: bool) {
-        let Some(case) = Case::new(&self.report, &self.evidence, heap, is_unwound) else { return };
+    pub fn diagnose(&mut self, walk: Option<Walk>) {
+        let Some(case) = Case::new(&self.report, &self.evidence, walk) else { return };
         let of_a_kind = |causes: &[Find]| {
             let mut findings: Vec<Finding> = causes.iter().filter_map(|find| find(&case)).collect();
             findings.sort_by_key(|finding| Reverse(finding.bytes));

@@ -34,7 +34,8 @@ impl Job {
         let (address, chunk) = (self.allocations << 20, Chunk::new(bytes, origin, None));
         self.ledger.apply(Event::ChunkTaken { pool: POOL, device: 0, address, chunk, spot: 0 });
         if let Some((_, Alarm::Piles(due))) = self.ledger.next_alarm() {
-            let growth = warning::growth(&self.ledger.snapshot().devices[&0], due, |_| false).map(|(growth, _)| growth);
+            let growth =
+                warning::growth(&self.ledger.snapshot().devices[&0], due, |_| false).map(|warning| warning.growth);
             self.ledger.looked(0, growth.map(|growth| growth.to_bytes - growth.from_bytes));
             self.warnings.extend(growth);
             self.looks += 1;

@@ -7,14 +7,34 @@ use whyoom_track::framework::Framework;
 use whyoom_track::ledger::{DeviceSnapshot, Due, Track};
 
 use super::trend::{self, Kind, Trend};
+use crate::holder::{Allowance, Buffer};
 use crate::probes::torch::Reader;
 
-/// `is_one_graph` says whether the pinned chunks of a trend hang from one node. Also gives the addresses of the chunks.
-pub fn growth(
-    device: &DeviceSnapshot,
-    due: Due,
-    is_one_graph: impl FnOnce(&Trend) -> bool,
-) -> Option<(Growth, FxHashSet<u64>)> {
+/// Growth on a device that is worth a report, unless a bounded buffer accounts for it.
+pub struct Warning {
+    pub due: Due,
+    pub growth: Growth,
+    /// Of the chunks that have piled up.
+    addresses: FxHashSet<u64>,
+}
+
+impl Warning {
+    pub fn risen(&self) -> u64 {
+        self.growth.to_bytes - self.growth.from_bytes
+    }
+
+    /// Only a tensor of PyTorch's tells where its data is, so for other frameworks a buffer's length must do.
+    pub fn is_in_buffers(&self, buffers: &[Buffer], is_pytorchs: bool, allowance: &mut Allowance) -> bool {
+        let has_the_pile = |buffer: &&Buffer| match is_pytorchs {
+            true => buffer.tensors.iter().any(|address| self.addresses.contains(address)),
+            false => buffer.has_arrays && 4 * buffer.length >= self.growth.steps,
+        };
+        allowance.extend(buffers.iter().filter(has_the_pile), self.risen(), self.due.room)
+    }
+}
+
+/// `is_one_graph` says whether the pinned chunks of a trend hang from one node.
+pub fn growth(device: &DeviceSnapshot, due: Due, is_one_graph: impl FnOnce(&Trend) -> bool) -> Option<Warning> {
     let mut trends = trend::find(device);
     trends.retain(|trend| trend.is_rising && trend.track.piled() > 0);
     if !due.is_chosen {
@@ -45,7 +65,8 @@ pub fn growth(
         .filter(|(address, _, made)| !in_trends.contains(address) && *made < lead.track.climb.older.time)
         .map(|(_, bytes, _)| bytes)
         .sum();
-    Some((Growth { from_bytes, to_bytes: from_bytes + piled, steps: lead.steps, step_kind: lead.step_kind }, in_trends))
+    let growth = Growth { from_bytes, to_bytes: from_bytes + piled, steps: lead.steps, step_kind: lead.step_kind };
+    Some(Warning { due, growth, addresses: in_trends })
 }
 
 /// About as many as the model has layers, or a small multiple.

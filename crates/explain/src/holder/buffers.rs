@@ -3,8 +3,10 @@
 //! One that could account for the growth, and whose bound fits, puts the warning off until the memory has passed that bound.
 //! A leak beside it is then still told of while there is room.
 
+use serde::{Deserialize, Serialize};
+
 /// A bounded `deque`, as it was when Python was asked.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Buffer {
     pub length: u64,
     pub bound: u64,

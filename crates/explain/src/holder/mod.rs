@@ -12,4 +12,4 @@ mod walk;
 
 pub use buffers::{Allowance, Buffer};
 pub use python::{Hold, Kind, Link, Object, Python, Variable};
-pub use survey::{SearchLimits, Survey};
+pub use survey::{Holds, SearchLimits, Survey};

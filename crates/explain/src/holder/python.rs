@@ -1,5 +1,7 @@
 //! What the walk needs to know of an interpreter. The shim implements it.
 
+use serde::{Deserialize, Serialize};
+
 /// The address of a Python object.
 pub type Object = usize;
 
@@ -58,7 +60,7 @@ pub trait Python {
 }
 
 /// What keeps an object alive.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Hold {
     Variable,
     /// Native code, or an expression that is being worked out.

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
 use whyoom_track::ledger::DeviceSnapshot;
 
 use super::python::{Hold, Python};
@@ -17,13 +18,23 @@ pub struct SearchLimits {
     pub bytes: Option<usize>,
 }
 
+/// How each chunk is held. Unlike a holder's name, this needs no live interpreter.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Holds {
+    /// Every object and graph node was reached in time. Otherwise nothing is called dead.
+    pub is_complete: bool,
+    /// By the chunk's address.
+    pub chunks: FxHashMap<u64, Hold>,
+    /// Those that are held only by a forward pass that has not returned yet.
+    pub in_model: FxHashSet<u64>,
+}
+
 pub struct Survey<'a> {
     python: &'a dyn Python,
     tree: Tree,
     /// From a chunk's address to its tensor's place in the tree.
     claims: FxHashMap<u64, usize>,
-    /// Every object and graph node was reached in time. Otherwise nothing is called dead.
-    pub is_complete: bool,
+    pub holds: Holds,
     pub is_late: bool,
 }
 
@@ -39,22 +50,13 @@ impl<'a> Survey<'a> {
         let tree = Tree::grow(python, began + time / 2, budget.bytes);
         let is_tree_late = !tree.is_complete && began.elapsed() > time / 2;
         let (claims, is_in_time) = claims::settle(&tree, device, piled, began + time * 3 / 4);
-        Survey {
-            python,
+        let places = || claims.iter().map(|(&address, &place)| (address, &tree.places[place]));
+        let holds = Holds {
             is_complete: tree.is_complete && is_in_time,
-            is_late: is_tree_late || !is_in_time,
-            tree,
-            claims,
-        }
-    }
-
-    pub fn hold(&self, address: u64) -> Option<Hold> {
-        self.claims.get(&address).map(|&place| self.tree.places[place].hold)
-    }
-
-    /// Whether it is held only by a forward pass that has not returned yet.
-    pub fn is_in_model(&self, address: u64) -> bool {
-        self.claims.get(&address).is_some_and(|&place| self.tree.places[place].is_in_model)
+            chunks: places().map(|(address, place)| (address, place.hold)).collect(),
+            in_model: places().filter(|(_, place)| place.is_in_model).map(|(address, _)| address).collect(),
+        };
+        Survey { python, holds, is_late: is_tree_late || !is_in_time, tree, claims }
     }
 
     /// The one path that holds most of these chunks, each an address and its bytes.

@@ -1,7 +1,9 @@
 //! What the driver and NVML say of a device.
 
+use serde::{Deserialize, Serialize};
+
 /// What the driver and NVML said of a device when the report was made.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DeviceProbe {
     pub uuid: Option<String>,
     pub name: Option<String>,
@@ -16,7 +18,7 @@ pub struct DeviceProbe {
     pub has_host_pids: bool,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessProbe {
     pub pid: u32,
     /// Of the process with that id here, which in a container may be a different one.

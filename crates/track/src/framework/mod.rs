@@ -7,6 +7,8 @@ mod numba;
 mod pytorch;
 mod tensorflow;
 
+use serde::{Deserialize, Serialize};
+
 use crate::frames::{Code, Module, Role};
 use description::{Description, Terms};
 
@@ -15,7 +17,7 @@ pub use tensorflow::runs_a_graph;
 
 macro_rules! frameworks {
     ($($name:ident => $description:path,)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Framework { $($name,)* }
 
         const ALL: &[(Framework, &Description)] = &[$((Framework::$name, &$description),)*];

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
+
 use super::address_map::AddressMap;
 use super::event::{Chunk, DriverPool, Origin, PoolKind};
 use super::few::Few;
@@ -17,7 +19,7 @@ pub enum Alarm {
 }
 
 /// When a device's thresholds are crossed.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Thresholds {
     pub growth: Option<u64>,
     /// The user has set `growth`, so it holds as it is.

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::chunk_map::Span;
 use crate::frames::Role;
 use crate::framework::Framework;
@@ -12,23 +14,23 @@ use crate::time::{Clock, Time};
 /// A CUDA device ordinal, as this process counts them.
 pub type Device = u32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Context(pub u64);
 
 /// A handle from `cuMemCreate`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Handle(pub u64);
 
 /// The address of a node in an autograd graph.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Node(pub u64);
 
 /// A `CUmemoryPool`, which serves the async calls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DriverPool(pub u64);
 
 /// Where a region's bytes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Memory {
     Device(Device),
     /// Moves between host and devices unseen, so it is charged to neither.
@@ -39,7 +41,7 @@ pub enum Memory {
 }
 
 /// How the job names a region when it frees it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Key {
     Address(u64),
     Array(u64),
@@ -48,7 +50,7 @@ pub enum Key {
 }
 
 /// With a tag of its own, two are quick to compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum PoolKind {
     PyTorch,
@@ -80,18 +82,20 @@ impl PoolKind {
 }
 
 /// Who allocated, and when.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Origin {
+    #[serde(skip)]
     pub stack: Arc<Stack>,
     pub time: Time,
     pub thread: u32,
     /// Numbers the job's calls of TensorFlow and JAX, one of which may make many tensors. 0 outside them.
     pub call: u32,
     /// Set by the ledger, for memory that counts as in use on a device.
+    #[serde(skip)]
     pub track: Option<TrackId>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Region {
     pub memory: Memory,
     pub bytes: u64,
@@ -104,7 +108,7 @@ pub struct Region {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chunk {
     pub bytes: u64,
     pub origin: Origin,
@@ -135,7 +139,7 @@ impl Chunk {
 
 /// A release is recorded after the driver has carried it out, and by then another thread may have been given the same
 /// address or handle. So each says when its call `began`, and spares whatever was recorded later.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     RegionTaken {
         key: Key,

@@ -7,6 +7,7 @@ mod device;
 mod event;
 mod few;
 mod graph;
+mod journal;
 mod off_device;
 mod outline;
 mod piles;
@@ -24,6 +25,7 @@ pub use event::{
     Chunk, Context, Device, DriverPool, Event, Handle, Key, Memory, Node, Origin, PoolKind, Region, TrackId,
 };
 pub use graph::Pinned;
+pub use journal::Change;
 pub use outline::{DeviceOutline, Outline};
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use state::Ledger;

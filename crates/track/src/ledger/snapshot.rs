@@ -18,6 +18,8 @@ use crate::time::{Clock, Time};
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
+    /// The length of the journal, where one is kept.
+    pub changes: usize,
     pub devices: BTreeMap<Device, DeviceSnapshot>,
     /// The regions that are on no device, each with its address if it has one.
     pub off_device: Vec<(Option<u64>, Region)>,
@@ -104,7 +106,7 @@ impl Snapshot {
 
 impl Ledger {
     pub fn snapshot(&self) -> Snapshot {
-        let mut snapshot = Snapshot::default();
+        let mut snapshot = Snapshot { changes: self.journal.changes().len(), ..Snapshot::default() };
         for (&device, books) in self.devices.iter() {
             let has_moved = |(_, track): &(TrackId, &Track)| track.climb.last.rises > 1 || track.records > 2;
             let mut copy = DeviceSnapshot {

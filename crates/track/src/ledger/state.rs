@@ -10,6 +10,7 @@ use super::device::{Alarm, DeviceBooks, Pool, Thresholds};
 use super::event::{Chunk, Context, Device, Event, Key, Memory, Node, PoolKind, Region};
 use super::few::Few;
 use super::graph::Graph;
+use super::journal::{Change, Journal};
 use super::off_device::OffDevice;
 use super::vmm::{Vacated, Vmm};
 use crate::chunk_map::Span;
@@ -18,6 +19,7 @@ use crate::time::Time;
 
 #[derive(Default)]
 pub struct Ledger {
+    pub journal: Journal,
     pub(super) regions: BTreeMap<Key, Region>,
     claimed: Claimed,
     pub(super) devices: Few<Device, DeviceBooks>,
@@ -45,11 +47,13 @@ impl Ledger {
 
     /// It has no effect once the device is known.
     pub fn open(&mut self, device: Device, thresholds: Thresholds, uuid: Option<String>) {
+        self.journal.add(|| Change::Opened(device, thresholds));
         self.devices.get_or_add(device, || DeviceBooks::new(thresholds, uuid));
     }
 
     /// Gives the thresholds for a pool with a limit, before its first chunk.
     pub fn rescale(&mut self, device: Device, thresholds: Thresholds) {
+        self.journal.add(|| Change::Rescaled(device, thresholds));
         self.books(device).rescale(thresholds);
     }
 
@@ -90,6 +94,7 @@ impl Ledger {
 
     #[inline]
     pub fn take_chunk(&mut self, pool: PoolKind, device: Device, address: u64, chunk: Chunk, spot: u64) {
+        self.journal.add(|| Change::Event(Event::ChunkTaken { pool, device, address, chunk: chunk.clone(), spot }));
         if !self.claimed.has(pool, address) {
             match pool.is_async() {
                 true => self.free(Key::Address(address), chunk.origin.time),
@@ -101,6 +106,7 @@ impl Ledger {
 
     #[inline]
     pub fn return_chunk(&mut self, pool: PoolKind, device: Device, address: u64) {
+        self.journal.add(|| Change::Event(Event::ChunkReturned { pool, device, address }));
         if let Some(books) = self.devices.get_mut(device) {
             books.return_chunk(pool, address);
         }
@@ -108,6 +114,7 @@ impl Ledger {
 
     #[inline]
     pub fn save(&mut self, node: Node, is_new: bool, address: u64) {
+        self.journal.add(|| Change::Event(Event::Saved { node, is_new, address }));
         if let Some(chunk) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
             self.graph.save(node, is_new, (address, chunk.origin.time));
         }
@@ -115,10 +122,18 @@ impl Ledger {
 
     #[inline]
     pub fn release(&mut self, node: Node) {
+        self.journal.add(|| Change::Event(Event::NodeReleased(node)));
         self.graph.release(node);
     }
 
     pub fn apply(&mut self, event: Event) {
+        // The four methods above keep the journal themselves.
+        if !matches!(
+            event,
+            Event::ChunkTaken { .. } | Event::ChunkReturned { .. } | Event::Saved { .. } | Event::NodeReleased(_)
+        ) {
+            self.journal.add(|| Change::Event(event.clone()));
+        }
         match event {
             Event::RegionTaken { key, region } => self.take_region(key, region),
             Event::Freed { key, began } => self.free(key, began),

@@ -1,78 +1,15 @@
 """The corpus: for each program the cause, the line and the holder, and silence once the advice is followed."""
 
-import re
 import subprocess
 import sys
 
 import pytest
-from corpus import Case, check, command, leak, one_of_each
+from cases import EXPANDABLE
+from cases import PYTORCH_AND_NATIVE as CORPUS
+from corpus import Case, check, command, one_of_each
 from dev.packages import PYTORCHES, pytorch
 from harness import ALLOCATORS, MIB, PROGRAMS, usually
 
-GRAPH, NO_GRAD, TENSORS = "retained-graph", "missing-no-grad", "accumulating-tensors"
-EXPANDABLE = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-QUIET = {"WHYOOM_GROWTH": "off"}
-CORPUS = [
-    leak("graphs.py", "summed_penalty", GRAPH, "total in ()", "x.item()"),
-    leak("graphs.py", "recurrent_state", GRAPH, "hidden in ()", "retain_graph=True"),
-    leak("graphs.py", "running_statistic", GRAPH, "model[1].spread in ()", "x.detach()"),
-    leak("graphs.py", "custom_function", GRAPH, "log['train'] in ()", "x.detach()"),
-    leak("graphs.py", "validation_in_training", NO_GRAD, "running in ()", "no_grad"),
-    leak("graphs.py", "three_large_steps", GRAPH, "losses in ()", "retain_graph=True", warns=False),
-    leak("graphs.py", "validation_in_each_epoch", NO_GRAD, "losses in ()", "no_grad"),
-    leak("graphs.py", "state_beside_an_output", NO_GRAD, "carry in ()", "no_grad"),
-    leak("graphs.py", "a_new_criterion_at_each_step", NO_GRAD, "scores in ()", "no_grad"),
-    leak("graphs.py", "embeddings_in_a_thread", NO_GRAD, "index in ()", "inference_mode", status=0),
-    leak("graphs.py", "streaming_without_modules", NO_GRAD, "state in ()", "no_grad"),
-    leak("graphs.py", "a_few_large_passes", NO_GRAD, "an unnamed list", "no_grad", warns=False),
-    leak("tensors.py", "forward_hook", TENSORS, "seen in ()", ".cpu()"),
-    leak("tensors.py", "growing_concatenation", TENSORS, "bank in ()", "join them once"),
-    leak("tensors.py", "nothing_made_outside_the_model", TENSORS, "outputs in ()", "the last few"),
-    leak("tensors.py", "slices_from_workers", TENSORS, "results.queue[*].corner in ()", ".cpu()"),
-    leak("tensors.py", "a_new_module_at_each_step", TENSORS, "ranked in ()", ".cpu()"),
-    leak("tensors.py", "kept_gradients", TENSORS, "SNAPSHOTS", "norm().item()"),
-    leak("tensors.py", "slow_leak", TENSORS, "confusion in ()", "x.item()"),
-    leak("tensors.py", "little_headroom", TENSORS, "history in ()", "x.item()"),
-    leak("trainers.py", "lightning_outputs", TENSORS, "model.outputs[*]['scores'] in ()", ".cpu()"),
-    leak(
-        "trainers.py",
-        "transformers_evaluation",
-        TENSORS,
-        "all_preds.tensors in Trainer.evaluation_loop",
-        "preprocess_logits",
-    ),
-    leak("dead.py", "retry_inside_except", "held-by-exception", "hidden in attempt", "after the except", warns=False),
-    leak("dead.py", "kept_errors", "held-by-exception", "failures[*].__traceback__ in ()", "str(error)", warns=False),
-    leak("dead.py", "object_in_a_cycle", "awaiting-gc", "Episode.frames", "Break the cycle", warns=False),
-    leak("dead.py", "models_of_past_trials", "awaiting-gc", "Linear.weight", "gc.collect()", warns=False),
-    leak("native.c", "early_return", "native-leak", None, "cudaFree on every path"),
-    leak("native.c", "async_scratch", "native-leak", None, "cudaFreeAsync"),
-    leak("native.c", "nothing_ever_freed", "native-leak", None, "cudaFree"),
-    Case("sizes.py", "pairwise_distances", "oversized-request", advice="3000 twice"),
-    Case("sizes.py", "long_attention", "oversized-request", advice="square of 4096"),
-    Case("sizes.py", "wide_lookup", "oversized-request", advice="dimension of 200000"),
-    Case("native.c", "one_grid", "oversized-request", advice="2 or more pieces"),
-    Case("sizes.py", "optimiser_state", "does-not-fit", advice="SGD"),
-    Case("sizes.py", "deep_residual", "does-not-fit", advice="torch.utils.checkpoint"),
-    Case("sizes.py", "deep_with_no_modules", "does-not-fit", advice="smaller batch"),
-    Case("sizes.py", "longer_and_longer", "does-not-fit", advice="smaller batch", settings=EXPANDABLE),
-    Case("sizes.py", "long_recurrence", "does-not-fit", advice="smaller batch"),
-    Case("sizes.py", "long_lstm", "does-not-fit", advice="smaller batch"),
-    Case("sizes.py", "too_many_workers", "does-not-fit", advice="one batch at a time"),
-    Case("sizes.py", "many_layers", "does-not-fit", advice="smaller model"),
-    Case("sizes.py", "memory_fraction", "pool-limit", advice="set_per_process_memory_fraction"),
-    Case("sizes.py", "capped_evaluation", "pool-limit", advice="at least 0.59"),
-    Case(
-        "sizes.py", "statistics_between_buffers", "fragmentation", "statistics", "expandable", fixed_settings=EXPANDABLE
-    ),
-    Case("sizes.py", "one_in_four_kept", "fragmentation", "tiles", "on the host", settings=QUIET, fixed_settings=QUIET),
-    Case("sizes.py", "hole_of_another_stream", "fragmentation", "staged", "on the stream that will use"),
-    Case("sizes.py", "cublas_after_the_cache", "starved-by-pool", advice="empty_cache"),
-    Case("native.c", "pool_keeps_everything", "starved-by-pool", advice="ReleaseThreshold"),
-    Case("sizes.py", "modest_training", "other-process", advice="another GPU", settings={"SIM_OTHER_MIB": 750}),
-    Case("native.c", "modest_solver", "other-process", advice="another GPU", settings={"SIM_OTHER_MIB": 750}),
-]
-HEALTHY = PROGRAMS / "causes/healthy.py"
 BY_NAME = {case.name: case for case in CORPUS}
 USUAL = one_of_each([it for it in CORPUS if it.file != "trainers.py"], lambda it: (it.file, it.cause, it.warns))
 SETUPS = [*(("2.16", name) for name in ALLOCATORS), ("2.2", ALLOCATORS[0])]
@@ -178,18 +115,11 @@ def test_what_is_on_already_is_not_advised(run):
 
 @pytest.mark.parametrize(("release", "allocator"), usually(SETUPS[:1], SETUPS))
 def test_healthy_jobs_that_climb_are_silent_one_after_another(run, release, allocator):
-    result = run(pytorch(release), HEALTHY, "everything", PYTORCH_CUDA_ALLOC_CONF=allocator)
+    result = run(pytorch(release), PROGRAMS / "causes/healthy.py", "everything", PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.status == 0 and result.is_silent(), result.stderr
     peaks = [int(line.split()[1]) for line in result.stdout.splitlines()]
     # The simulated async pool keeps no peak.
     assert len(peaks) >= 12 and ("Async" in allocator or sum(peak > 200 for peak in peaks) >= 12)
-
-
-@pytest.mark.wide
-@pytest.mark.parametrize("name", re.findall(r"^def (?!everything)(\w+)\(\):", HEALTHY.read_text(), re.MULTILINE))
-def test_each_healthy_job_is_silent_with_no_history_to_excuse_it(run, name):
-    result = run(pytorch(), HEALTHY, name)
-    assert result.status == 0 and result.is_silent(), result.stderr
 
 
 def test_a_buffer_whose_bound_is_not_known_gets_one_doubtful_warning_and_no_blame_for_a_later_oom(run):

@@ -3,12 +3,9 @@
 import gzip
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import CLI
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from harness import CLI, FIXTURES
 
 
 @pytest.mark.parametrize("name", ["schema-1.json", "schema-1.state"])

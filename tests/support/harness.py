@@ -11,7 +11,8 @@ from dev.cache import BYTECODE, TARGET
 from dev.device import device
 from dev.packages import cuda, runtime_name
 
-PROGRAMS = Path(__file__).parent / "programs"
+PROGRAMS = Path(__file__).parents[1] / "programs"
+FIXTURES = PROGRAMS.with_name("fixtures")
 CLI = TARGET / "release/whyoom"
 ALLOCATORS = ["backend:native", "expandable_segments:True", "backend:cudaMallocAsync"]
 SETTINGS = ("WHYOOM_", "_WHYOOM_", "SIM_", "PYTORCH_", "CUDA_", "TF_", "XLA_", "JAX_", "CUPY_")

@@ -10,10 +10,8 @@ from pathlib import Path
 
 import pytest
 from dev.packages import python, pytorch
-from harness import CLI, MIB, pool
+from harness import CLI, FIXTURES, MIB, pool
 from jobs import LEAKS, STEADY, children, command_of, marked, resident, shown, started, states, unshared, verdict
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,44 +1,16 @@
 """The causes in TensorFlow, JAX, CuPy, Numba and libtorch, each with its fix in that framework's terms."""
 
 import subprocess
-from pathlib import Path
 
 import pytest
-from corpus import Case, check, command, leak, one_of_each
+from cases import CUPY, JAX, NUMBA, SHARE, TENSORS, TF, TF_ASYNC
+from cases import OTHER_FRAMEWORKS as CORPUS
+from corpus import Case, check, command, one_of_each
 from dev.packages import JAXES, jax, pytorch, site_packages, tensorflow
 from harness import MIB, PROGRAMS, line_of, pool, usually
 
-TF, JAX, CUPY, NUMBA = "in_tensorflow.py", "in_jax.py", "in_cupy.py", "in_numba.py"
-TENSORS, CROWDED = "accumulating-tensors", {"SIM_OTHER_MIB": 650}
-SHARE, ALLOCATOR = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_ALLOCATOR"
-TF_ASYNC = {"TF_GPU_ALLOCATOR": "cuda_malloc_async"}
-# TensorFlow 2.22 outgrows a limit that is not a whole number of pages.
-EVEN_POOL = {"SIM_MIB": 1025}
-CORPUS = [
-    Case(TF, "next_word", "oversized-request", advice="the layer's width of 250000"),
-    leak(TF, "kept_logits", TENSORS, None, "x.numpy()"),
-    leak(TF, "kept_models", TENSORS, None, "clear_session", warns=False),
-    Case(TF, "large_batch", "does-not-fit", advice="Lower batch_size"),
-    Case(TF, "checkerboard", "fragmentation", advice="=cuda_malloc_async", settings=EVEN_POOL, fixed_settings=TF_ASYNC),
-    Case(TF, "low_limit", "pool-limit", advice="memory_limit"),
-    Case(TF, "crowded", "other-process", advice="another GPU", settings=CROWDED),
-    leak(JAX, "kept_checkpoints", TENSORS, None, "jax.device_get(x)"),
-    Case(JAX, "kernel_matrix", "oversized-request", advice="jax.lax.map"),
-    Case(JAX, "two_copies", "does-not-fit", advice="donate_argnums"),
-    Case(JAX, "checkerboard", "fragmentation", advice="=cuda_async", fixed_settings={ALLOCATOR: "cuda_async"}),
-    Case(JAX, "small_share", "pool-limit", advice=SHARE, settings={SHARE: 0.2}),
-    Case(JAX, "crowded", "other-process", advice="another GPU", settings=CROWDED),
-    leak(CUPY, "kept_frames", TENSORS, None, "x.get()"),
-    Case(CUPY, "all_pairs", "oversized-request", advice="broadcast"),
-    Case(CUPY, "many_fields", "does-not-fit", advice="in place"),
-    Case(CUPY, "split_block", "fragmentation", advice="free_all_blocks"),
-    Case(CUPY, "pool_limit", "pool-limit", advice="set_limit"),
-    Case(CUPY, "crowded", "other-process", advice="another GPU", settings=CROWDED),
-    leak(NUMBA, "kept_results", TENSORS, None, "copy_to_host"),
-    Case(NUMBA, "whole_volume", "oversized-request", advice="device array's shape"),
-]
 BY_NAME = {case.name: case for case in CORPUS}
-STARVED = Path(__file__).parent / "hardware/starved.py"
+STARVED = PROGRAMS.parent / "hardware/starved.py"
 
 
 def each_case(usual):

@@ -5,13 +5,11 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from dev.packages import pytorch
-from harness import CLI, MIB, PROGRAMS, line_of
+from harness import CLI, FIXTURES, MIB, PROGRAMS, line_of
 
-FIXTURES = Path(__file__).parent / "fixtures"
 OOM, KILLED = FIXTURES / "schema-1.json", FIXTURES / "schema-1.state"
 NATIVE = "budget/native.c"
 

@@ -7,14 +7,12 @@ import re
 import subprocess
 from collections import Counter
 from html.parser import HTMLParser
-from pathlib import Path
 
 import pytest
 from dev.consumers import gfm, go
 from dev.packages import pytorch, tensorflow
-from harness import CLI, MIB, PROGRAMS, line_of
+from harness import CLI, FIXTURES, MIB, PROGRAMS, line_of
 
-FIXTURES = Path(__file__).parent / "fixtures"
 OOM, KILLED = FIXTURES / "schema-1.json", FIXTURES / "schema-1.state"
 SNAPSHOT = "formats/snapshot.py"
 

@@ -5,12 +5,9 @@ import os
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
-from harness import CLI
-
-FIXTURES = Path(__file__).parent / "fixtures"
+from harness import CLI, FIXTURES
 
 
 @pytest.fixture

@@ -5,16 +5,14 @@ import html
 import json
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 from dev import browser
 from dev.cache import TARGET
 from dev.packages import python, pytorch, tensorflow
-from harness import CLI, MIB, PROGRAMS, Runner, line_of
+from harness import CLI, FIXTURES, MIB, PROGRAMS, Runner, line_of
 from jobs import LEAKS, started
 
-FIXTURES = Path(__file__).parent / "fixtures"
 JOB = "pytorch/on_a_page.py"
 WEIGHTS, PILE = (f"on_a_page.py:{line_of(JOB, mark)}" for mark in ["# weights", "# piles up"])
 HOSTILE = [
