@@ -13,7 +13,7 @@ ALLOCATE = "import ctypes; ctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byre
 
 def test_the_table_of_layouts_is_what_the_headers_give():
     generated = output(sys.executable, ROOT / "scripts/python-layouts", *map(python, PYTHONS))
-    assert generated == (ROOT / "shim/src/stacks/python/layouts.rs").read_text()
+    assert generated == (ROOT / "shim/src/python/layouts.rs").read_text()
 
 
 def interpreter(version):

@@ -9,7 +9,7 @@ from dev.cache import ROOT
 from dev.device import driver_entries
 from dev.packages import CUDAS, cuda, exports, runtime_name
 
-SHIM = ROOT / "shim/src/cuda"
+SHIM = ROOT / "shim/src/hooks/cuda"
 C_NAMES = {
     "c_void": "void",
     "c_char": "char",

@@ -2,14 +2,14 @@
 //!
 //! `scripts/record-corpus` makes the recordings, and `crates/explain/tests/corpus` replays them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use whyoom_track::frames::{Code, Module, NativeFrame, PythonFrame};
-use whyoom_track::ledger::{Change, Device, Origin};
+use whyoom_track::ledger::{Change, Device, Event, Node, Origin};
 use whyoom_track::stack::Stack;
 use whyoom_track::time::Time;
 
@@ -41,6 +41,7 @@ pub enum Observed {
 #[derive(Serialize, Deserialize)]
 #[serde(bound(deserialize = "'de: 'static"))]
 pub struct Recording {
+    pub pid: u32,
     pub changes: Vec<Change>,
     /// Each with the count of changes before it.
     pub observed: Vec<(usize, Observed)>,
@@ -67,7 +68,37 @@ impl Recording {
         }))
     }
 
+    /// A node's address means nothing but which node it is. Small numbers that are used again make the steps alike, and so
+    /// the recording small. 0 stands for any node that has saved nothing.
+    fn renumber_nodes(&mut self) {
+        let (mut numbers, mut vacant) = (FxHashMap::<Node, u64>::default(), BTreeSet::new());
+        for change in &mut self.changes {
+            match change {
+                Change::Event(Event::Saved { node, .. }) => {
+                    let next = numbers.len() as u64 + 1;
+                    node.0 = *numbers.entry(*node).or_insert_with(|| vacant.pop_first().unwrap_or(next));
+                }
+                Change::Event(Event::NodeRetained(node)) => node.0 = numbers.get(node).copied().unwrap_or(0),
+                Change::Event(Event::NodeReleased(node)) => {
+                    let number = numbers.remove(node);
+                    vacant.extend(number);
+                    node.0 = number.unwrap_or(0);
+                }
+                _ => {}
+            }
+        }
+    }
+
     pub fn encode(mut self) -> postcard::Result<Vec<u8>> {
+        self.renumber_nodes();
+        for (_, observed) in &mut self.observed {
+            if let Observed::Oom { probes, .. } = observed {
+                probes
+                    .values_mut()
+                    .flat_map(|probe| probe.processes.iter_mut().flatten())
+                    .for_each(|other| other.command = None);
+            }
+        }
         let (mut stacks, mut numbers) = (Vec::new(), FxHashMap::default());
         let mut number = |stack: &Arc<Stack>| {
             *numbers.entry(Arc::as_ptr(stack)).or_insert_with(|| {

@@ -1,57 +1,19 @@
 //! Finds the function that a linked call would have reached without the shim.
 
 use std::ffi::{CStr, CString, c_int, c_void};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::bindings::slot_among;
 use super::dlerror::keeping_dlerror;
+use super::hook::{By, Hook, Kind};
 use super::modules::each_module;
-use super::{real, unloads};
-use crate::arch::Entry;
-use crate::hook::{self, By, Hook, Kind, SLOTS};
-use crate::unnoticed::Errno;
+use super::real;
+use crate::base::arch::Entry;
+use crate::base::errno::Errno;
 
 const RUNTIME_VERSIONS: [&CStr; 3] = [c"libcudart.so.13", c"libcudart.so.12", c"libcudart.so.11.0"];
 
 /// `cudaErrorSymbolNotFound`, which is `CUDA_ERROR_NOT_FOUND` too.
 const NOT_FOUND: c_int = 500;
-
-/// The slot that each call site is bound to, with no lock: an entry is `return address * SLOTS + slot`.
-#[repr(C)]
-pub struct Bindings {
-    all: [AtomicUsize; 64],
-    /// Copies of the first to be made, which are most often all. They share a cache line with the first slots.
-    earliest: [AtomicUsize; 4],
-}
-
-impl Bindings {
-    pub const fn new() -> Self {
-        Bindings { all: [const { AtomicUsize::new(0) }; 64], earliest: [const { AtomicUsize::new(0) }; 4] }
-    }
-
-    fn places(&self, caller: usize) -> impl Iterator<Item = &AtomicUsize> {
-        let first = caller.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58;
-        (first..first + 8).map(|index| &self.all[index % 64])
-    }
-
-    fn set(&self, caller: usize, slot: usize) {
-        let is_vacant = |place: &&AtomicUsize| place.load(Acquire) == 0;
-        let place = self.places(caller).find(is_vacant).or(self.places(caller).next());
-        for place in place.into_iter().chain(self.earliest.iter().find(is_vacant)) {
-            place.store(caller * SLOTS + slot, Release);
-        }
-    }
-
-    pub fn clear(&self) {
-        let places = self.all.iter().chain(&self.earliest);
-        places.filter(|place| place.load(Acquire) != 0).for_each(|place| place.store(0, Release));
-    }
-}
-
-#[inline(always)]
-fn slot_among<'a>(places: impl Iterator<Item = &'a AtomicUsize>, caller: usize) -> Option<usize> {
-    places.map(|place| place.load(Acquire)).find(|entry| entry / SLOTS == caller).map(|entry| entry % SLOTS)
-}
 
 /// Chooses where a call of one of the exports goes on to.
 #[inline(always)]
@@ -156,14 +118,4 @@ impl Drop for Handle {
         // SAFETY: it was opened in `of`.
         unsafe { real::next_dlclose()(self.0) };
     }
-}
-
-// SAFETY: taking over the name is the aim, and the signature is glibc's.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: the job's own call, passed on. Unlike `dlopen` and `dlsym`, it does not care who calls it.
-    let status = unloads::closing(|| unsafe { real::next_dlclose()(handle) });
-    let _errno = Errno::keep();
-    hook::all().for_each(Hook::forget_unloaded);
-    status
 }

@@ -4,18 +4,17 @@
 //! failure of its own pending, and swaps the text when the job asks. Whatever the job does in between clears or replaces
 //! that failure just as it would have the true one.
 
-use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr;
 
 use super::real;
-use crate::fork;
+use crate::base::fork;
 
 const MARKER: &CStr = c"whyoom: an error of the job's is pending";
 
-thread_local! {
-    /// From `CString::into_raw`. A destructor would have to be registered under the loader's lock.
-    static TEXT: Cell<*mut c_char> = const { Cell::new(ptr::null_mut()) };
+per_thread! {
+    /// From `CString::into_raw`.
+    static TEXT: *mut c_char = ptr::null_mut();
 }
 
 // SAFETY: taking over the name is the aim, and the signature is glibc's.

@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char};
 
 use libc::Elf64_Sym;
 
-use crate::arch;
+use crate::base::arch;
 
 const DT_PLTRELSZ: i64 = 2;
 const DT_HASH: i64 = 4;

@@ -2,20 +2,26 @@
 //!
 //! `dlopen` is not wrapped, since it searches the RUNPATH of its caller.
 
+#[macro_use]
+mod rows;
+
 mod bind;
-mod dlerror;
-mod dlsym;
+mod bindings;
+pub mod dlerror;
 mod elf;
+mod hook;
 mod listing;
 mod modules;
+mod offer;
 mod patch;
-mod real;
+pub mod real;
 mod unloads;
 
-pub use bind::{Bindings, bind, path_of};
-pub use dlerror::keeping_dlerror;
+pub use bind::{bind, in_scope, our_position, path_of, position};
+pub use bindings::SLOTS;
+pub use hook::{By, Call, Hook, Kind, State, c_name, exists};
 pub use listing::{is_listing, leave_listing, on_load};
 pub use modules::{Loaded, defining, each_module, generation, is_loaded, is_ours};
+pub use offer::offer;
 pub use patch::{replace_bindings, replace_symbol, replace_word};
-pub use real::{Next, has_sanitizer};
-pub use unloads::{epoch, exact_epoch};
+pub use unloads::{closing, epoch, exact_epoch};

@@ -9,7 +9,7 @@ use whyoom_track::unwind::{self, Rule, Segment};
 
 use super::dlerror::keeping_dlerror;
 use super::{elf, listing};
-use crate::fork;
+use crate::base::fork;
 
 /// A module that cannot be unloaded while this is borrowed.
 pub struct Loaded<'a> {

@@ -10,37 +10,52 @@ use whyoom_track::unwind::Epoch;
 
 use super::modules::each_module;
 
-static BEGUN: AtomicU64 = AtomicU64::new(0);
-static ENDED: AtomicU64 = AtomicU64::new(0);
-/// How many had ended before the loader was last asked.
-static ACCOUNTED_FOR: AtomicU64 = AtomicU64::new(0);
-/// The loader's own count, which `dlmopen` can lower.
-static UNLOADS: AtomicU64 = AtomicU64::new(0);
-static EPOCH: AtomicU32 = AtomicU32::new(0);
+/// Counts of the calls of `dlclose`.
+struct Unloads {
+    /// The loader's own count, which `dlmopen` can lower.
+    by_loader: AtomicU64,
+    begun: AtomicU64,
+    ended: AtomicU64,
+    /// How many had ended before the loader was last asked.
+    accounted_for: AtomicU64,
+    epoch: AtomicU32,
+}
+
+static UNLOADS: Unloads = Unloads {
+    by_loader: AtomicU64::new(0),
+    begun: AtomicU64::new(0),
+    ended: AtomicU64::new(0),
+    accounted_for: AtomicU64::new(0),
+    epoch: AtomicU32::new(0),
+};
 
 pub fn closing<T>(dlclose: impl FnOnce() -> T) -> T {
-    BEGUN.fetch_add(1, SeqCst);
+    UNLOADS.begun.fetch_add(1, SeqCst);
     let result = dlclose();
-    ENDED.fetch_add(1, SeqCst);
+    UNLOADS.ended.fetch_add(1, SeqCst);
     result
 }
 
 /// Misses an unloading that did not pass the `dlclose` hook, such as glibc's own, until `exact_epoch` is next called.
 pub fn epoch() -> Epoch {
-    if ACCOUNTED_FOR.load(SeqCst) == BEGUN.load(SeqCst) { Epoch(EPOCH.load(SeqCst)) } else { exact_epoch() }
+    if UNLOADS.accounted_for.load(SeqCst) == UNLOADS.begun.load(SeqCst) {
+        Epoch(UNLOADS.epoch.load(SeqCst))
+    } else {
+        exact_epoch()
+    }
 }
 
 #[cold]
 pub fn exact_epoch() -> Epoch {
-    let ended = ENDED.load(SeqCst);
+    let ended = UNLOADS.ended.load(SeqCst);
     // The loader's lock makes the comparison and the increment one step.
     each_module(|module| {
-        if UNLOADS.load(SeqCst) != module.unloads() {
-            EPOCH.fetch_add(1, SeqCst);
-            UNLOADS.store(module.unloads(), SeqCst);
+        if UNLOADS.by_loader.load(SeqCst) != module.unloads() {
+            UNLOADS.epoch.fetch_add(1, SeqCst);
+            UNLOADS.by_loader.store(module.unloads(), SeqCst);
         }
         Some(())
     });
-    ACCOUNTED_FOR.fetch_max(ended, SeqCst);
-    Epoch(EPOCH.load(SeqCst))
+    UNLOADS.accounted_for.fetch_max(ended, SeqCst);
+    Epoch(UNLOADS.epoch.load(SeqCst))
 }

@@ -8,7 +8,8 @@ use whyoom_track::frames::NativeFrame;
 use whyoom_track::lanes::Lanes;
 use whyoom_track::stack::Stack;
 
-use crate::watch::{lock, thread_id};
+use crate::base::locks::lock;
+use crate::base::threads::thread_id;
 
 const PLACES: usize = 32;
 

@@ -9,51 +9,28 @@ use whyoom_track::ledger::Origin;
 use whyoom_track::stack::Stack;
 use whyoom_track::time::Time;
 
-use super::trace::Trace;
-use super::{Known, Position, Stacks};
-use crate::hook::Call;
-use crate::settings::SETTINGS;
-use crate::watch::{self, lock, thread_id};
+use super::capture::{self, Known, Stacks};
+use super::interner::Position;
+use super::waiters::Waiter;
+use crate::base::locks::lock;
+use crate::base::settings::SETTINGS;
+use crate::base::threads::thread_id;
+use crate::python::Trace;
 
 /// They end a key's frames, where PyTorch's keys have the address of a class or 0.
 const WAITER: usize = 1;
 const CHUNK: usize = 2;
 
-struct Waiter {
-    framework: Framework,
-    thread: u32,
-    call: u32,
-    spot: u64,
-    /// Python frames alone.
-    stack: Arc<Stack>,
-}
-
-#[derive(Default)]
-pub struct Calls {
-    waiters: Vec<Waiter>,
-    latest: u32,
-}
-
 per_thread! {
-    static OWN_CALL: u32 = 0;
-}
-
-/// Forwards a call in which the thread waits while the framework works.
-pub fn waiting<R>(framework: Framework, call: Call<R>) -> R {
-    struct Leave(u32);
-    impl Drop for Leave {
-        fn drop(&mut self) {
-            let own = OWN_CALL.replace(self.0);
-            watch::observe_if_started(|watch| lock(&watch.stacks.known).calls.waiters.retain(|it| it.call != own));
-        }
-    }
-    let own = watch::observe_if_started(|watch| watch.stacks.begin_call(framework));
-    let _leave = own.map(|own| Leave(OWN_CALL.replace(own)));
-    (call.forward)()
+    pub static OWN_CALL: u32 = 0;
 }
 
 impl Stacks {
-    fn begin_call(&self, framework: Framework) -> u32 {
+    pub fn end_call(&self, call: u32) {
+        lock(&self.known).calls.waiters.retain(|waiter| waiter.call != call);
+    }
+
+    pub fn begin_call(&self, framework: Framework) -> u32 {
         let python = self.python.own_thread();
         let mut key = Trace::default();
         python.inspect(|python| python.trace(&mut key));
@@ -63,7 +40,7 @@ impl Stacks {
             let python = known.resolve(python);
             known.interner.intern_as(&key, Stack::new(python, None, Vec::new(), false))
         });
-        let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), super::spot(python, &stack));
+        let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), capture::spot(python, &stack));
         known.calls.latest = call;
         known.calls.waiters.push(Waiter { framework, thread: thread_id(), call, spot, stack });
         call
@@ -99,7 +76,7 @@ impl Stacks {
             let stack = sample.unwrap_or_else(|| Arc::new(new()));
             lock(&self.known).interner.remember(&key, stack, inherited)
         });
-        let own = || (thread_id(), OWN_CALL.get(), super::spot(python, &stack));
+        let own = || (thread_id(), OWN_CALL.get(), capture::spot(python, &stack));
         let (thread, call, spot) = waiter.unwrap_or_else(own);
         // One instruction sends its arguments to the device, and then makes the call.
         (Origin { stack, time, thread, call, track: None }, spot ^ u64::from(call != 0))

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use whyoom_track::frames::PythonFrame;
 use whyoom_track::stack::Stack;
 
-use super::Position;
-use super::trace::Trace;
+use crate::python::Trace;
 
 /// More than the sites of a large model, so that an ordinary job never sweeps.
 const FEWEST_BEFORE_SWEEP: usize = 1 << 15;
@@ -86,4 +86,11 @@ impl Interner {
             (self.live_at_last_sweep, self.new_frames) = (size(self), 0);
         }
     }
+}
+
+/// Where a thread is, as far as Python and autograd know.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Position {
+    pub(super) python: Vec<PythonFrame>,
+    pub(super) op: Option<Arc<str>>,
 }

@@ -2,7 +2,7 @@
 //!
 //! The thread's own bounds would not do: a coroutine or a signal handler runs on another stack.
 
-use crate::unnoticed::Errno;
+use crate::base::errno::Errno;
 
 const PAGE: usize = 4096;
 /// The most that is tried in order to join a page to those that are known.

@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 use whyoom_track::frames::NativeFrame;
 use whyoom_track::unwind::{self, Cache, End, Epoch, Rule, Site};
 
-use crate::{arch, fork, loader};
+use crate::base::{arch, fork};
+use crate::loader;
 use memory::StackReader;
 use names::Names;
 

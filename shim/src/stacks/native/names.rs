@@ -8,8 +8,8 @@ use std::sync::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_track::frames::Module;
 
+use crate::base::locks::lock;
 use crate::loader;
-use crate::watch::lock;
 
 #[derive(Default)]
 pub struct Names(Mutex<Known>);

@@ -1,0 +1,182 @@
+//! One tick of the watcher: take the readings, bring the state on disk up to date, and report if that is due.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use whyoom_explain::assemble::{Refusal, Sketch, Sketcher};
+use whyoom_explain::host::alarms::{Alarms, Work};
+use whyoom_explain::host::monitor::{Monitor, Reading};
+use whyoom_explain::probes::process;
+use whyoom_explain::probes::procfs::Status;
+use whyoom_explain::stored::state::{Freshness, Home, Identity, State, Upkeep};
+use whyoom_report::units::MIB;
+use whyoom_report::{Host, Reason};
+use whyoom_track::config::Fault;
+use whyoom_track::time::Time;
+
+use super::buffers::Excuses;
+use super::reports::{finish, publish};
+use super::sampler::{SAMPLER, Sampler};
+use super::state_file::{self, Keeper};
+use super::{allocator, children, crashes, objects, probes, stages};
+use crate::base::faults;
+use crate::base::locks::{lock, try_lock_for};
+use crate::base::per_process::PerProcess;
+use crate::base::settings::{SETTINGS, now};
+use crate::watch;
+
+/// For blocks that have been probed before.
+const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
+
+pub struct Lookout {
+    monitor: Monitor,
+    alarms: Alarms,
+    excuses: Excuses,
+    sketcher: Sketcher,
+    identity: Identity,
+    freshness: Freshness,
+    /// From the first state on.
+    keeper: Option<Keeper>,
+    home: Option<Home>,
+    work: Work,
+    /// Whether the process has had enough memory to be worth a file.
+    is_large: bool,
+}
+
+static LOOKOUT: PerProcess<Mutex<Option<Lookout>>> = PerProcess::new();
+
+/// Returns whether the next should come soon.
+pub fn tick() -> bool {
+    let Some(sampler) = SAMPLER.get() else { return false };
+    faults::fail_if_told(Fault::Watcher);
+    let mut lookout = lock(LOOKOUT.own());
+    let lookout = lookout.get_or_insert_with(Lookout::new);
+    children::with_killed(|child| lookout.report_child(sampler, child));
+    let before = lookout.monitor.host.job_bytes;
+    if lookout.observe(sampler, None).is_none() {
+        return false;
+    }
+    let room = lookout.monitor.host.limit.as_ref().map_or(0, |limit| limit.room());
+    let is_excused = |risen| lookout.excuses.cover(sampler, risen, room);
+    let reason = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work, is_excused);
+    if reason.is_some() {
+        lookout.freshness.lost();
+    }
+    state_file::unless_ending(|| {
+        lookout.keep_state(sampler);
+        reason.inspect(|&reason| publish(&finish(lookout.sketch_for(sampler, reason, None))));
+    });
+    let host = &lookout.monitor.host;
+    host.job_bytes
+        > before + host.limit.as_ref().map_or(u64::MAX, |limit| limit.room() / 50).min(before / 100).max(MIB / 4)
+}
+
+/// From a thread of the job's, which must not wait for ever: the watcher may need a lock that it holds.
+pub fn with_lookout<T>(longest_wait: Duration, work: impl FnOnce(&mut Option<Lookout>) -> T) -> Option<T> {
+    try_lock_for(LOOKOUT.own(), longest_wait).map(|mut lookout| work(&mut lookout))
+}
+
+impl Lookout {
+    pub fn new() -> Lookout {
+        let monitor = Monitor::new(SETTINGS.config.host_limit);
+        let (start_folder, started) = (SETTINGS.start_folder.clone(), SETTINGS.started);
+        Lookout {
+            alarms: Alarms::default(),
+            excuses: Excuses::default(),
+            sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
+            identity: Identity::own(monitor.tree.ancestors.clone()),
+            freshness: Freshness::default(),
+            keeper: None,
+            home: (!SETTINGS.config.is_dir_chosen).then(|| Home::of(&SETTINGS.folder)),
+            work: Work::default(),
+            is_large: false,
+            monitor,
+        }
+    }
+
+    /// The reading for a failed request is dated at the failure: the time that it has waited since is no pause in its growth.
+    ///
+    /// Only the watcher may ask the allocator, since that takes the C library's lock on streams.
+    pub fn observe(&mut self, sampler: &Sampler, failed_at: Option<Time>) -> Option<()> {
+        let is_watcher = failed_at.is_none();
+        self.monitor.refresh_outline(watch::outline);
+        let began = Instant::now();
+        let probes = sampler.with_heap(|heap| heap.probes())?.into_iter();
+        let probes = probes.take_while(|probe| probe.latest.is_none() || began.elapsed() < TIME_FOR_PROBES);
+        let shares: Vec<_> = probes.map(|probe| (probe, probes::resident_share(probe.address, probe.bytes))).collect();
+        let (status, now) = (Status::own()?, failed_at.map_or_else(now, |time| time.max(self.monitor.now)));
+        let (piles, width, is_loading, [live, taken, objects]) = sampler.with_heap(|heap| {
+            shares.into_iter().for_each(|(probe, share)| heap.probed(probe, share, now));
+            // A block may have been copied and freed meanwhile, and a dip would hide the trend of its line.
+            for probe in heap.newest_probes(now) {
+                heap.probed(probe, probes::resident_share(probe.address, probe.bytes), now);
+            }
+            let is_loading = heap.latest_stack.as_ref().is_some_and(|stack| stack.is_loading());
+            (
+                heap.piles(&self.monitor.outline.pinned_addresses),
+                heap.width(),
+                is_loading,
+                [heap.live, heap.taken, heap.objects],
+            )
+        })?;
+        sampler.watcher.set_mark(live + stages::arenas(), (status.resident() / 25).max(2 * MIB));
+        let (unsampled_objects, idle_in_arenas) = objects::unsampled_and_idle(objects);
+        let reading = Reading {
+            now,
+            status,
+            piles,
+            width,
+            is_loading,
+            unsampled_objects,
+            idle_in_arenas,
+            allocator: allocator::name(),
+            address_space_limit: probes::address_space_limit(),
+            shared_memory: probes::shared_memory(),
+        };
+        let free = || (is_watcher && allocator::name().is_none()).then(probes::free_in_glibc).flatten();
+        self.monitor.observe(reading, free);
+        crashes::note(&self.monitor.host);
+        self.work = Work { cpu_seconds: probes::usage().cpu_seconds, allocated_bytes: taken };
+        // A worker may have put memory of its own in the place of its parent's.
+        let own = stages::beyond_inherited(status.resident()).max(self.monitor.host.estimated_bytes);
+        self.is_large |= own >= stages::BEFORE_WATCHING;
+        if is_watcher {
+            let unexplained = self.monitor.host.unexplained_bytes.max(0) as u64;
+            objects::wrap_mimalloc_if_growing(stages::beyond_inherited(unexplained), objects);
+        }
+        Some(())
+    }
+
+    fn sketch(&mut self, sampler: &Sampler, host: Host, refusal: Option<&Refusal>) -> Sketch {
+        let rank = &mut self.sketcher.process.rank;
+        *rank = sampler.cuda.get().copied().flatten().or(*rank);
+        let notes = [sampler.stacks.note(), allocator::note(), objects::note()].into_iter().flatten().collect();
+        self.sketcher.sketch(&self.monitor, host, refusal, notes)
+    }
+
+    fn keep_state(&mut self, sampler: &Sampler) {
+        if !self.is_large && sampler.cuda.get().is_none() {
+            return;
+        }
+        let oom_kills = self.monitor.cgroup.as_ref().and_then(|cgroup| cgroup.oom_kills());
+        let upkeep = self.freshness.due(&self.monitor, oom_kills);
+        if upkeep == Some(Upkeep::Write) || (upkeep.is_some() && !state_file::touch()) {
+            let sketch = self.sketch(sampler, self.monitor.host.clone(), None);
+            let (is_growing, home, identity) = (self.monitor.is_growing(), self.home.clone(), self.identity.clone());
+            crashes::arm();
+            self.keeper.get_or_insert_with(Keeper::new).write(&State { is_growing, home, identity, oom_kills, sketch });
+        }
+    }
+
+    pub fn sketch_for(&mut self, sampler: &Sampler, reason: Reason, refusal: Option<&Refusal>) -> Sketch {
+        self.sketch(sampler, Host { reason: Some(reason), ..self.monitor.host.clone() }, refusal)
+    }
+
+    /// From the readings that were taken while the child still lived.
+    fn report_child(&mut self, sampler: &Sampler, child: u32) -> bool {
+        let host = Host { reason: Some(Reason::ChildKilled), killed_child: Some(child), ..self.monitor.host.clone() };
+        let was_seen = self.monitor.members.iter().any(|member| member.pid == child);
+        let report = was_seen.then(|| finish(self.sketch(sampler, host, None)));
+        report.filter(|report| !report.findings.is_empty()).inspect(publish).is_some()
+    }
+}

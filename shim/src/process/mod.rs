@@ -1,0 +1,12 @@
+//! What happens to the process as a whole: loading, forks, lookups, jumps, signals and its end.
+
+mod endings;
+mod escapes;
+mod forks;
+mod jumps;
+mod load;
+mod lookups;
+mod parts;
+mod questions;
+mod redirects;
+mod signal;

@@ -1,0 +1,6 @@
+//! What the search for holders asks of Python's objects.
+
+mod buffers;
+mod links;
+pub mod objects;
+mod scopes;

@@ -1,0 +1,221 @@
+//! The calling thread's stack, with the frames that it inherits from a call of `backward()`.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+use whyoom_track::frames::{Module, NativeFrame, PythonFrame, is_cuda_itself};
+use whyoom_track::ledger::Origin;
+use whyoom_track::stack::Stack;
+
+use super::backward::{self, Op};
+use super::bare::Bare;
+use super::interner::{Interner, Position};
+use super::native::Unwinder;
+use super::waiters::Calls;
+use crate::base::locks::lock;
+use crate::base::settings::{SETTINGS, now};
+use crate::base::threads::thread_id;
+use crate::python::{Codes, Finder, Thread, Trace};
+
+const MOST_TASKS: usize = 256;
+
+type Frames = SmallVec<[NativeFrame; 64]>;
+
+/// A call of `backward()`.
+struct Task {
+    address: usize,
+    thread: u32,
+    keeps_graph: bool,
+    /// The Python frames of the call, with `inherited` below them.
+    caller: Arc<Stack>,
+    /// The frames of the call that the calling thread was itself working for.
+    inherited: Option<Arc<Stack>>,
+}
+
+#[derive(Default)]
+pub struct Known {
+    codes: Codes,
+    pub(super) interner: Interner,
+    /// The one that was last used is last. No hook sees a task end.
+    tasks: Vec<Task>,
+    pub(super) calls: Calls,
+}
+
+#[derive(Default)]
+pub struct Stacks {
+    pub(super) known: Mutex<Known>,
+    bare: Bare,
+    pub python: Finder,
+    unwinder: Unwinder,
+    /// Whether any of `tasks` keeps its graph. It spares each node the lock.
+    has_kept_graph: AtomicBool,
+}
+
+impl Stacks {
+    /// The stacks that nothing refers to are swept out when they have about this many frames.
+    pub fn with_room_for(frames: usize) -> Stacks {
+        let known = Known { interner: Interner::with_room_for(frames), ..Known::default() };
+        Stacks { known: Mutex::new(known), ..Stacks::default() }
+    }
+
+    /// Python and native frames, all exact.
+    #[inline(never)]
+    pub fn whole(&self) -> Arc<Stack> {
+        let mut frames = Frames::new();
+        self.walk(&mut frames);
+        let anew = || self.intern(self.position(), frames.to_vec());
+        // Only a new stack can be the first that passes through an interpreter, so only that is searched for one.
+        let has_python = self.python.own_thread_if_found().is_some_and(|thread| thread.codes().next().is_some());
+        if has_python || backward::running().is_some() { anew() } else { self.bare.recall_or(&frames, anew) }
+    }
+
+    fn intern(&self, Position { python, op }: Position, native: Vec<NativeFrame>) -> Arc<Stack> {
+        let stack = Stack::new(python, op, native, false);
+        lock(&self.known).interner.intern(stack)
+    }
+
+    /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
+    #[inline]
+    pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
+        let thread = self.python.own_thread_if_found();
+        let stack = self.of(thread);
+        let spot = spot(thread, &stack);
+        (stack, spot)
+    }
+
+    /// As `for_chunk`, with no spot.
+    pub fn for_sample(&self) -> Arc<Stack> {
+        self.of(self.python.own_thread_if_found())
+    }
+
+    #[inline(always)]
+    fn of(&self, thread: Option<Thread>) -> Arc<Stack> {
+        let op = backward::running();
+        let mut key = Trace::default();
+        if let Some(thread) = thread {
+            thread.trace(&mut key);
+        }
+        if key.words().is_empty() && op.is_none() {
+            return self.whole();
+        }
+        let mut known = lock(&self.known);
+        key.push(op.map_or(0, |op| op.class));
+        key.push(known.inherited(op).map_or(0, |stack| Arc::as_ptr(stack) as usize));
+        known.interner.recall(&key).unwrap_or_else(|| {
+            let inherited = known.inherited(op).cloned();
+            drop(known);
+            self.first_seen(&key, inherited)
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn first_seen(&self, key: &Trace, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
+        let position = self.position();
+        if SETTINGS.config.native_stacks || position.python.is_empty() {
+            return self.intern(position, self.native());
+        }
+        let sample = lock(&self.known).interner.sample(&position);
+        let stack = sample.unwrap_or_else(|| Arc::new(Stack::new(position.python, position.op, self.native(), true)));
+        lock(&self.known).interner.remember(key, stack, inherited)
+    }
+
+    /// The library that is calling CUDA, for much less than a whole stack costs.
+    pub fn caller(&self) -> Option<&'static Module> {
+        let mut caller = None;
+        self.unwinder.walk(|frame| {
+            caller = frame.module.filter(|module| !is_cuda_itself(module.name()));
+            caller.is_none()
+        });
+        caller
+    }
+
+    pub fn begin_backward(&self, address: usize, keeps_graph: bool) {
+        let caller = Stack::new(self.position().python, None, Vec::new(), false);
+        let mut known = lock(&self.known);
+        let (caller, inherited) = (known.interner.intern(caller), known.inherited(backward::running()).cloned());
+        known.tasks.retain(|task| task.address != address);
+        if known.tasks.len() == MOST_TASKS {
+            known.tasks.remove(0);
+        }
+        known.tasks.push(Task { address, thread: thread_id(), keeps_graph, caller, inherited });
+        self.has_kept_graph.store(known.tasks.iter().any(|task| task.keeps_graph), Relaxed);
+    }
+
+    pub fn keeps_graph(&self, address: usize) -> bool {
+        self.has_kept_graph.load(Relaxed)
+            && lock(&self.known).tasks.iter().rfind(|task| task.address == address).is_some_and(|task| task.keeps_graph)
+    }
+
+    pub fn has_found_python(&self) -> bool {
+        self.python.has_found()
+    }
+
+    pub fn is_in_python(&self) -> bool {
+        !self.position().python.is_empty()
+    }
+
+    pub fn note(&self) -> Option<String> {
+        self.python.note()
+    }
+
+    /// A code object is about to be freed, and another may come to have its address.
+    pub fn forget_code(&self, address: usize) {
+        let mut known = lock(&self.known);
+        if known.codes.forget(address) {
+            known.interner.forget_addresses();
+        }
+    }
+
+    fn position(&self) -> Position {
+        let (thread, op) = (self.python.own_thread(), backward::running());
+        let mut known = lock(&self.known);
+        let mut python = known.resolve(thread);
+        python.extend(known.inherited(op).iter().flat_map(|stack| &stack.python).cloned());
+        Position { python, op: op.and_then(Op::name).map(Arc::from) }
+    }
+
+    pub(super) fn native(&self) -> Vec<NativeFrame> {
+        let mut frames = Frames::new();
+        self.walk(&mut frames);
+        frames.to_vec()
+    }
+
+    fn walk(&self, frames: &mut Frames) {
+        self.unwinder.walk(|frame| {
+            frames.push(frame);
+            true
+        });
+    }
+}
+
+/// Tells apart the instructions of the innermost line, and the layer objects that run it.
+pub fn spot(thread: Option<Thread>, stack: &Stack) -> u64 {
+    let (instruction, layer) = thread.map_or((0, 0), |thread| thread.instruction_and_argument(stack.module_call));
+    (instruction as u64) << 48 ^ layer as u64
+}
+
+impl Known {
+    pub(super) fn resolve(&mut self, thread: Option<Thread>) -> Vec<PythonFrame> {
+        thread.map(|thread| self.codes.resolve(thread)).unwrap_or_default()
+    }
+
+    /// The frames that belong below the thread's own while it runs `op`.
+    #[inline]
+    fn inherited(&mut self, op: Option<Op>) -> Option<&Arc<Stack>> {
+        let address = op?.task;
+        if self.tasks.last()?.address != address {
+            let index = self.tasks.iter().rposition(|task| task.address == address)?;
+            self.tasks[index..].rotate_left(1);
+        }
+        let task = self.tasks.last()?;
+        if task.thread == thread_id() { task.inherited.as_ref() } else { Some(&task.caller) }
+    }
+}
+
+#[inline]
+pub fn origin(stack: Arc<Stack>) -> Origin {
+    Origin { stack, time: now(), thread: thread_id(), call: 0, track: None }
+}

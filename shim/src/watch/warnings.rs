@@ -1,0 +1,78 @@
+//! A warning of growth on a device. At default settings it waits until Python has been asked for its bounded buffers.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustc_hash::FxHashMap;
+use whyoom_explain::growth::warning::Warning;
+use whyoom_explain::holder::Allowance;
+use whyoom_explain::occasion::Occasion;
+use whyoom_explain::recording::Observed;
+use whyoom_track::ledger::Device;
+
+use super::reporting::IS_GROWTH_WAITING;
+use super::state::{self, Watch};
+use super::walks::walk;
+use crate::base::locks::lock;
+use crate::base::per_process::PerProcess;
+use crate::base::safe_io::SafeIo;
+use crate::base::settings::SETTINGS;
+use crate::python::{Api, Gil};
+
+#[derive(Default)]
+pub struct Warnings {
+    waiting: Mutex<Vec<(Device, Warning)>>,
+    allowances: Mutex<FxHashMap<Device, Allowance>>,
+}
+
+pub static WARNINGS: PerProcess<Warnings> = PerProcess::new();
+
+fn occasion(watch: &Watch, device: Device, warning: &Warning) -> Occasion {
+    watch.books.ledger().looked(device, Some(warning.risen()));
+    Occasion::Growth(device, warning.growth)
+}
+
+impl Warnings {
+    /// Answers the ledger's alarm. If the last question has had no answer by now, none will come.
+    pub fn give(&self, watch: &Watch, device: Device, warning: Warning) {
+        let is_unanswered = lock(&self.waiting).extract_if(.., |old| old.0 == device).count() > 0;
+        let is_covered = lock(&self.allowances).get(&device).is_some_and(|it| it.covers(warning.risen()));
+        let may_ask =
+            !warning.due.is_chosen && !is_unanswered && SETTINGS.config.holder.is_some() && watch.stacks.is_in_python();
+        if !is_covered && !may_ask {
+            return watch.report(&occasion(watch, device, &warning));
+        }
+        watch.books.ledger().looked(device, None);
+        if !is_covered {
+            lock(&self.waiting).push((device, warning));
+            match watch.is_making_a_tensor() {
+                true => IS_GROWTH_WAITING.store(true, Relaxed),
+                false => _ = Api::call_soon(&watch.stacks.python, on_main_thread),
+            }
+        }
+    }
+
+    /// On a thread that has the GIL.
+    pub fn ask(&self, watch: &Watch, may_walk: bool) {
+        let Some(time) = SETTINGS.config.holder else { return };
+        for (device, warning) in std::mem::take(&mut *lock(&self.waiting)) {
+            let _safe = SafeIo::begin();
+            let buffers = Gil::of(&watch.stacks.python).map_or(Vec::new(), |python| python.buffers(time));
+            watch.note(|| Observed::Buffers { buffers: buffers.clone(), is_pytorchs: may_walk });
+            if warning.is_in_buffers(&buffers, may_walk, lock(&self.allowances).entry(device).or_default()) {
+                continue;
+            } else if may_walk {
+                watch.report_before_a_walk(&occasion(watch, device, &warning));
+                walk(watch, |report| report.request.is_none(), false);
+            } else {
+                watch.report(&occasion(watch, device, &warning));
+            }
+        }
+    }
+}
+
+extern "C" fn on_main_thread(_: usize) -> c_int {
+    state::observe_if_started(|watch| WARNINGS.own().ask(watch, false));
+    0
+}
