@@ -68,7 +68,10 @@ impl Aftermath {
         for (index, (path, report)) in reports.iter().enumerate() {
             folder.go_after_others(report);
             let files = folder.add(report, &text::log(report), &private).0;
-            let place = files.as_ref().map_or(path, |files| (remove(path), &files.log).1);
+            let place = files.as_ref().map_or(path, |files| {
+                remove(path);
+                &files.log
+            });
             // A crash has its own message, and is no sign of a want of memory.
             let ending = report.host.as_ref().and_then(|host| host.ending).unwrap_or_default();
             let is_crash = ending.signal.is_some_and(|signal| signal != libc::SIGKILL) && report.findings.is_empty();

@@ -31,7 +31,10 @@ pub struct Arguments {}
 pub fn path(_: Arguments) -> ExitCode {
     let library = match find() {
         Ok(library) => library.into_os_string().into_encoded_bytes(),
-        Err(message) => return (complain(message), ExitCode::FAILURE).1,
+        Err(message) => {
+            complain(message);
+            return ExitCode::FAILURE;
+        }
     };
     if library.iter().any(|byte| b" :".contains(byte)) {
         complain("LD_PRELOAD takes no path with a space or a colon in it, so preload a copy or a link from elsewhere");

@@ -150,7 +150,10 @@ fn print(arguments: &Arguments, reports: &mut [Report]) -> ExitCode {
     };
     match drawn {
         Ok(bytes) => output::write(file, |out| out.write_all(&bytes)),
-        Err(reason) => (complain(reason), ExitCode::FAILURE).1,
+        Err(reason) => {
+            complain(reason);
+            ExitCode::FAILURE
+        }
     }
 }
 

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from dev.cache import TARGET, build
 from harness import Runner
@@ -14,6 +16,14 @@ def pytest_sessionstart(session):
 def pytest_collection_modifyitems(items):
     """By far the longest test goes first, so that the others run beside it."""
     items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"no test may be skipped in CI: {report.longrepr[2]}"
+    return report
 
 
 def runner(folder, profile):

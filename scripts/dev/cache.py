@@ -14,6 +14,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "whyoom-dev"
+# The variable that lists what must not be installed.
+NOT_NOW = "DEV_NOT_NOW"
 # Variables for a job: compiling a framework anew would take most of each run.
 BYTECODE = {"PYTHONPYCACHEPREFIX": str(CACHE / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
 
@@ -28,6 +30,8 @@ def output(*command: str | Path) -> str:
 
 def cached(name: str, recipe: object, make: Callable[[Path], None]) -> Path:
     """The folder `name`, which `make` fills anew whenever the recipe has changed."""
+    if name in os.environ.get(NOT_NOW, "").split():
+        raise RuntimeError(f"only `scripts/test --all` installs {name}, so this test must be marked `wide`")
     folder = CACHE / name
     stamp = CACHE / f"{name}.made"
     digest = hashlib.sha256(repr(recipe).encode()).hexdigest()

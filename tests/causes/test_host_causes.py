@@ -57,7 +57,7 @@ def test_small_objects_are_blamed_on_the_line_that_keeps_them(run, version):
 @pytest.mark.parametrize("lines", [["stays"], ["replaces"], ["stays", "adds"]], ids=str)
 def test_the_allocator_is_unwrapped_once_objects_are_loaded_and_their_lines_stay_right(run, lines):
     with started(run, python("3.12"), STEADY, "loads_objects", lines[-1]) as job:
-        report = job.ready().kill()
+        report = job.ready().with_a_fresh_state().kill()
     large = {site["location"]["line"]: site["bytes"] for site in report["sites"] if site["bytes"] > 20 * MIB}
     assert large == {marked(STEADY, line): pytest.approx(500_000 * 240, rel=0.25) for line in lines}
 

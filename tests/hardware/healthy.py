@@ -1,8 +1,9 @@
 """Healthy PyTorch jobs. The argument picks one. What they print does not depend on timing or on rounding."""
 
+import os
+import runpy
 import sys
 import tempfile
-import time
 
 import torch
 import torch.distributed as dist
@@ -85,6 +86,5 @@ def fsdp():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]]()
-    # PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-    time.sleep(0.5)
+    runpy.run_path(f"{os.path.dirname(__file__)}/../programs/autograd_at_exit.py")
     print(sys.argv[1], "finished")

@@ -17,7 +17,7 @@ def test_a_small_process_gets_no_thread_and_no_file(run, command):
 
 
 def test_nor_does_a_large_one_with_the_setting_off(run):
-    script = f"import time; data = b'x' * 200_000_000; time.sleep(0.5); {THREADS}"
+    script = f"data = b'x' * 200_000_000; {THREADS}"
     assert run.unchanged(python("3.12"), "-c", script, WHYOOM_HOST="off").stdout == "1 []\n"
     assert run(python("3.12"), "-c", script).stdout == "3 []\n"
 

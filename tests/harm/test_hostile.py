@@ -9,7 +9,7 @@ import pytest
 from dev.cache import TARGET
 from dev.device import device
 from dev.packages import python, pytorch, runtime_name
-from harness import MIB, Runner, live
+from harness import MIB, PROGRAMS, Runner, live
 from jobs import STEADY, unshared
 
 
@@ -108,8 +108,8 @@ def test_the_same_in_pythons_allocator(debug, fault):
     assert_survives(debug(*command, WHYOOM_FAULT=fault), debug.bare(*command))
 
 
-TRAINER = """
-import time, torch
+TRAINER = f"""
+import runpy, torch
 model, kept = torch.nn.Linear(1024, 1024).cuda(), []
 try:
     while True:
@@ -117,7 +117,7 @@ try:
         kept[-1].backward(retain_graph=True)
 except torch.OutOfMemoryError:
     print(len(kept) > 200)
-time.sleep(0.5)
+runpy.run_path("{PROGRAMS}/autograd_at_exit.py")
 """
 
 

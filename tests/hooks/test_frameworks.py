@@ -207,9 +207,8 @@ def test_cupys_async_pool_makes_one_report_of_one_failure(run, release):
 
 @each_cupy
 def test_cupys_pool_of_managed_memory_is_on_no_device(run, release):
-    script = (
-        f"import os, runpy, signal, time; runpy.run_path('{PROGRAMS / CUPY}'); signal.raise_signal(12); time.sleep(1)"
-    )
+    script = f"import runpy; runpy.run_path('{PROGRAMS / CUPY}')\n"
+    script += f"runpy.run_path('{PROGRAMS}/pools/signal_report.py')"
     result = run(cupy(release), "-c", script, "managed", WHYOOM_SIGNAL="USR2")
     [ours], theirs = result.report("signal")["off_device_pools"], json.loads(result.stdout)
     assert (ours["memory"], ours["in_use_bytes"], ours["reserved_bytes"]) == (

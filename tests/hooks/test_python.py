@@ -46,7 +46,8 @@ def test_an_unknown_python_gets_native_stacks_and_a_note(run):
 
 def test_a_source_file_that_changed_meanwhile_is_not_quoted(run):
     script = run.folder / "edited.py"
-    script.write_text(f"{ALLOCATE}\nimport time; time.sleep(0.1); open(__file__, 'w').write('something else')\n")
+    edit = "import os, time; open(__file__, 'w').write('something else'); os.utime(__file__, (time.time(),) * 2)"
+    script.write_text(f"{ALLOCATE}\n{edit}\n")
     at = run(python("3.12"), script, WHYOOM_AT_EXIT=1).report("exit")["sites"][0]["location"]
     assert (at["line"], at.get("source")) == (1, None)
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common.h"
+#include "watcher.h"
 
 static void *take(size_t bytes) {
     void *memory = nullptr;
@@ -24,7 +25,7 @@ static void fail() {
 
 static void be_large() {
     memset(malloc(64 * MIB), 1, 64 * MIB);
-    usleep(400000);
+    await_the_watcher();
 }
 
 static char **own_arguments;

@@ -28,6 +28,8 @@ try:
     for cell in sys.argv[2:]:
         results.append({"stdout": "", "stderr": ""})
         reply = client.execute_interactive(cell, output_hook=keep, timeout=120)
+        while "end of stderr" in cell and "end of stderr" not in results[-1]["stderr"]:
+            keep(client.get_iopub_msg(timeout=120))
         results[-1]["number"] = reply["content"]["execution_count"]
 finally:
     client.stop_channels()

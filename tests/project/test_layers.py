@@ -60,7 +60,11 @@ def test_there_is_no_import_cycle(root):
 
 @pytest.mark.parametrize(
     ("text", "fault"),
-    [("use crate::{b, a::{x::Y, Z}};", "a cycle"), ("fn f() { super::a::f() }", "a cycle"), ("use crate::X;", "inside")],
+    [
+        ("use crate::{b, a::{x::Y, Z}};", "a cycle"),
+        ("super::a::f()", "a cycle"),
+        ("use crate::X;", "inside"),
+    ],
 )
 def test_a_cycle_would_be_found(tmp_path, text, fault):
     for name, code in {"lib": "mod a; mod b;", "a": "use crate::b::Thing;", "b": text}.items():

@@ -12,8 +12,8 @@ from dev.users import notebook
 from harness import CLI, MIB, PROGRAMS
 
 MODULE = ROOT / "python"
-# The kernel forwards the process's stderr on a thread, so it may reach a later cell.
-LET_STDERR_ARRIVE = "import time; time.sleep(0.5)"
+# The kernel forwards the process's stderr on a thread, so it may reach a later cell. notebook.py waits for this.
+LET_STDERR_ARRIVE = "import os; _ = os.write(2, b'end of stderr\\n')"
 CUDA = """
 import ctypes
 cuda = ctypes.CDLL("libcudart.so.13")

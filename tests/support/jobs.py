@@ -74,6 +74,14 @@ class Job:
         assert self.process.stdout.readline() == "ready\n", self.stderr
         return self
 
+    def with_a_fresh_state(self):
+        """The first change of the file may come from a reading that had begun already."""
+        [state] = self.until(lambda: states(self.run))
+        for _ in range(2):
+            before = state.stat().st_mtime_ns
+            self.until(lambda before=before: state.stat().st_mtime_ns != before)
+        return self
+
     def warnings(self):
         found = []
         for path in sorted(self.run.folder.glob("whyoom-reports/*-host.json")):

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use whyoom_track::frames::{Code, Module, NativeFrame, PythonFrame};
+use whyoom_track::framework::Framework;
 use whyoom_track::ledger::{Change, Device, Event, Node, Origin};
 use whyoom_track::stack::Stack;
 use whyoom_track::time::Time;
@@ -143,7 +144,12 @@ impl StoredStack {
         let module = |path: String| &*Box::leak(Box::new(Module { path: path.into(), build_id: None }));
         let native = self.native.into_iter().map(|(path, offset)| NativeFrame { module: path.map(module), offset });
         let python = self.python.into_iter().map(python).collect();
-        Stack::new(python, self.op.map(Arc::from), native.collect(), self.native_is_sample)
+        let (stack, op) = (Stack::new(python, None, native.collect(), self.native_is_sample), self.op.map(Arc::from));
+        // TensorFlow names every op. For PyTorch, an op means a backward pass.
+        match stack.framework() {
+            Some(Framework::TensorFlow) => Stack { op, ..stack },
+            _ => Stack::new(stack.python, op, stack.native, stack.native_is_sample),
+        }
     }
 }
 

@@ -108,3 +108,13 @@ impl Split {
         ]
     }
 }
+
+/// Memory whose floor has risen, and which is not taken for growth.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Excused {
+    /// Its name in docs/growth.md.
+    pub excuse: String,
+    pub meaning: String,
+    pub location: Option<Frame>,
+    pub bytes: u64,
+}

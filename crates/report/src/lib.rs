@@ -14,7 +14,7 @@ pub mod units;
 pub mod words;
 
 pub use devices::{Accounts, Chunk, Device, LibraryShare, OtherProcess, Pool, Region};
-pub use findings::{Cause, Confidence, Finding, Rise, Split};
+pub use findings::{Cause, Confidence, Excused, Finding, Rise, Split};
 pub use host::{Climb, Ending, Host, Limit, LimitSource, Member, Reason, Source, Space};
 pub use kinds::{MemoryKind, StepKind};
 pub use loops::{Loop, Pile};

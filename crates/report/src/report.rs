@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::devices::{Chunk, Device, Pool};
-use crate::findings::Finding;
+use crate::findings::{Excused, Finding};
 use crate::host::Host;
 use crate::kinds::{MemoryKind, StepKind};
 use crate::loops::Loop;
@@ -43,6 +43,8 @@ pub struct Report {
     pub growth: Option<Growth>,
     pub watermark_bytes: Option<u64>,
     pub findings: Vec<Finding>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub excused: Vec<Excused>,
     /// What could not be seen, and why.
     pub notes: Vec<String>,
     /// With the triggers `host`, `killed` and `running`. Their devices and pools then have totals, and no regions or chunks.

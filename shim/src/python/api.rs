@@ -293,8 +293,11 @@ impl<'a> Gil<'a> {
         const METH_NOARGS: c_int = 4;
         static HANDLER: OnceLock<(fn(), unsafe extern "C" fn(i64) -> Object)> = OnceLock::new();
         extern "C" fn call(_: Object, _: Object) -> Object {
-            // SAFETY: Python calls this with the GIL, and wants a new reference.
-            HANDLER.get().map_or(0, |(handler, boolean)| (handler(), unsafe { boolean(0) }).1)
+            HANDLER.get().map_or(0, |(handler, boolean)| {
+                handler();
+                // SAFETY: Python calls this with the GIL, and wants a new reference.
+                unsafe { boolean(0) }
+            })
         }
         if self.entry(self.modules(), "atexit").is_none() {
             // SAFETY: the GIL is held, and the call returns a new reference. The module is built into Python.

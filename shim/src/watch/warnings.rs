@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
+use whyoom_explain::growth::excuses::Question;
 use whyoom_explain::growth::warning::Warning;
 use whyoom_explain::holder::Allowance;
 use whyoom_explain::occasion::Occasion;
@@ -38,8 +39,10 @@ impl Warnings {
     pub fn give(&self, watch: &Watch, device: Device, warning: Warning) {
         let is_unanswered = lock(&self.waiting).extract_if(.., |old| old.0 == device).count() > 0;
         let is_covered = lock(&self.allowances).get(&device).is_some_and(|it| it.covers(warning.risen()));
-        let may_ask =
-            !warning.due.is_chosen && !is_unanswered && SETTINGS.config.holder.is_some() && watch.stacks.is_in_python();
+        let may_ask = Question::from(warning.due).bounded_buffer().is_some()
+            && !is_unanswered
+            && SETTINGS.config.holder.is_some()
+            && watch.stacks.is_in_python();
         if !is_covered && !may_ask {
             return watch.report(&occasion(watch, device, &warning));
         }

@@ -1,10 +1,10 @@
 """A training loop with all the usual warm-up. With `leaks`, it keeps 8 KiB a step. Prints PyTorch's own peak."""
 
-import atexit
 import collections
+import os
 import random
+import runpy
 import sys
-import time
 
 import torch
 from torch import nn
@@ -31,7 +31,7 @@ def train(leaks):
 
 random.seed(0)
 # As in causes/launch.py.
-atexit.register(time.sleep, 0.5)
+runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")
 train("leaks" in sys.argv)
 # It allocates far more often than the training did, which must not make that count as warm-up.
 for _ in range(60_000):

@@ -3,14 +3,13 @@
 The lines that a finding may point at end with the program's name.
 """
 
-import atexit
+import os
+import runpy
 import sys
-import time
 
 MIB = 1 << 20
 
 
 def launch(programs):
-    # PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-    atexit.register(time.sleep, 0.5)
+    runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")
     programs[sys.argv[1]](*[True for word in sys.argv[2:] if word == "fixed"])

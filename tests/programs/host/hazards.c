@@ -13,6 +13,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "../watcher.h"
+
 static void take(size_t mib) { memset(malloc(mib << 20), 1, mib << 20); }
 
 // Waits until the watcher, if there is one, has written its state.
@@ -37,23 +39,24 @@ static void changes_its_user(void) {
 
 static void address_space(void) {
     be_large();
-    usleep(500000);
+    await_the_watcher();
     long pages;
     fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages);
     printf("%ld\n", pages << 12);
 }
 
-static volatile int is_listing;
+static volatile int is_listing, loading_thread;
 
 static void *load(void *unused) {
     while (!is_listing) sched_yield();
+    loading_thread = syscall(SYS_gettid);
     return dlopen("libm.so.6", RTLD_NOW);
 }
 
 // The other thread's dlopen is waiting for the list by the time that this grows enough to get a watcher.
 static int grow_while_listing(struct dl_phdr_info *module, size_t size, void *unused) {
     is_listing = 1;
-    usleep(200000);
+    while (!loading_thread || strstr(status_of(loading_thread), "State:\tR")) sched_yield();
     for (int block = 0; block < 8; block++) take(16);
     return 1;
 }

@@ -14,6 +14,8 @@
 #include <string>
 #include <thread>
 
+#include "../watcher.h"
+
 // The leak gets 3,000 samples, so that a tenth is five standard errors.
 constexpr size_t MIB = 1 << 20, LEAK = 768 * MIB;
 
@@ -88,7 +90,7 @@ static void run_into_the_ulimit() {
 
 static void be_watched() {
     touched(malloc(64 * MIB), 64 * MIB);
-    usleep(300000);
+    await_the_watcher();
 }
 
 // The watcher reads and writes files all this time.
@@ -172,10 +174,10 @@ int main(int, char **arguments) {
     else if (how == "pthread_exit") be_watched(), puts("left"), pthread_exit(nullptr);
     else if (how == "many_stacks") {
         for (unsigned path = 0; path < 30000; path++) deep(100, path);
-        usleep(500000), ready();
+        await_the_watcher(), ready();
     } else if (how == "threads") {
         for (int index = 0; index < 6144; index++) std::thread(leak, "malloc", LEAK / 6144, 500).join();
-        usleep(300000), ready();
+        await_the_watcher(), ready();
     } else if (how == "forever") leak("large", 3000 * MIB, 8000);
-    else leak(how, LEAK, 2000), usleep(300000), ready();
+    else leak(how, LEAK, 2000), await_the_watcher(), ready();
 }

@@ -146,8 +146,8 @@ def uses_small_blocks():
 
 def loads_objects(then):
     """It has more arenas while it loads, so what follows sets no new high."""
-    sys.path.append(str(Path(__file__).parents[3] / "scripts"))
-    from dev.host_workloads import is_wrapped
+    sys.path.append(str(Path(__file__).parents[3] / "bench/workloads"))
+    from in_host import is_wrapped
 
     scratch = [bytes(200) for _ in range(1_000_000)]
     data, more = [None] * 500_000, [None] * 500_000
@@ -164,7 +164,6 @@ def loads_objects(then):
             data[index] = bytes(207)  # replaces
         elif then == "adds":
             more[index] = bytes(207)  # adds
-    time.sleep(1.5)
     print("ready", flush=True)
     time.sleep(120)
 

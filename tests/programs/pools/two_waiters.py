@@ -1,8 +1,8 @@
 """Two threads run different graphs at the same time, and keep the results."""
 
-import signal
+import os
+import runpy
 import threading
-import time
 
 import tensorflow as tf
 
@@ -33,5 +33,4 @@ second()
 threads = [threading.Thread(target=lambda work=work: [work() for _ in range(20)]) for work in [first, second]]
 [thread.start() for thread in threads]
 [thread.join() for thread in threads]
-signal.raise_signal(signal.SIGUSR2)
-time.sleep(2)
+runpy.run_path(f"{os.path.dirname(__file__)}/signal_report.py")

@@ -1,11 +1,10 @@
 """What a job may do about an OOM. The argument picks one."""
 
-import atexit
 import contextlib
 import os
+import runpy
 import sys
 import threading
-import time
 
 import torch
 
@@ -81,6 +80,5 @@ def hard_exit():
     os._exit(1)
 
 
-# PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-atexit.register(time.sleep, 0.5)
+runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")
 globals()[sys.argv[1]]()

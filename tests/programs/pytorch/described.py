@@ -1,9 +1,9 @@
 """Prints the address, shape and dtype of tensors made in many ways, and whether a live graph has saved each."""
 
-import atexit
 import contextlib
 import json
-import time
+import os
+import runpy
 
 import torch
 
@@ -46,6 +46,6 @@ with torch.no_grad():
 
 with contextlib.suppress(torch.cuda.OutOfMemoryError):
     torch.empty(1 << 40, device="cuda")
-atexit.register(time.sleep, 0.5)
+runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")
 tensors = {**free, **saved}
 print(json.dumps({name: [t.data_ptr(), t.shape, str(t.dtype), name in saved] for name, t in tensors.items()}))

@@ -1,8 +1,8 @@
 """Jobs that run out of memory. The argument picks one; the line to blame ends with a comment."""
 
-import atexit
+import os
+import runpy
 import sys
-import time
 
 import torch
 from torch import nn
@@ -66,6 +66,5 @@ def late_event():
     return kept, first_request()
 
 
-# PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-atexit.register(time.sleep, 0.5)
+runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")
 globals()[sys.argv[1]]()

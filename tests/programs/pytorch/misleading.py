@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import ctypes
+import os
+import runpy
 import sys
 import time
 
@@ -112,5 +114,4 @@ def replays_on_the_host(bound):
 
 
 globals()[sys.argv[1]](*sys.argv[2:])
-# PyTorch can abort, watched or not, if Python shuts down while autograd's thread is still letting go of its task.
-time.sleep(0.5)
+runpy.run_path(f"{os.path.dirname(__file__)}/../autograd_at_exit.py")

@@ -42,6 +42,7 @@ pub fn empty_report(trigger: Trigger, process: Process, started: SystemTime, now
         growth: None,
         watermark_bytes: None,
         findings: Vec::new(),
+        excused: Vec::new(),
         notes,
         host: None,
         devices: Vec::new(),

@@ -26,8 +26,10 @@ impl StandIns {
         }
         let mut stacks: Vec<(&Arc<Stack>, u64)> = weights.into_values().collect();
         stacks.sort_unstable_by_key(|&(stack, bytes)| (Reverse(bytes), stack.depth()));
-        let frames =
-            stacks.iter().take(MOST_WHOLE_STACKS).scan(0, |sum, (stack, _)| (*sum += stack.depth(), Some(*sum)).1);
+        let frames = stacks.iter().take(MOST_WHOLE_STACKS).scan(0, |sum, (stack, _)| {
+            *sum += stack.depth();
+            Some(*sum)
+        });
         let whole = frames.take_while(|&frames| frames <= MOST_FRAMES).count();
         let (mut lines, rest) = (FxHashSet::<Arc<Stack>>::default(), Arc::new(the_rest()));
         let stand_in = |(stack, _): &(&Arc<Stack>, u64)| {
@@ -63,7 +65,7 @@ fn all(snapshot: &Snapshot) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
     let regions = devices().flat_map(|device| &device.unpooled).chain(&snapshot.off_device);
     (pools.flat_map(in_pool))
         .chain(regions.map(|(_, region)| (&region.origin.stack, region.bytes)))
-        .chain(devices().flat_map(|device| &device.piles).map(|pile| (&pile.stack, pile.bytes)))
+        .chain(devices().flat_map(|device| &device.summits).map(|track| (&track.stack, track.climb.last.bytes)))
 }
 
 /// With the first native frame beyond CUDA's own, which names the library.

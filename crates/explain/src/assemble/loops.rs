@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use whyoom_report::{Frame, Loop, Pile, Report, StackShare};
-use whyoom_track::ledger::{self, Snapshot};
+use whyoom_track::ledger::{self, DeviceSnapshot, Snapshot};
 
 use super::stacks::StackTable;
+use crate::growth::budget;
+use crate::growth::trend::Trend;
 
 /// Loops whose stacks have numbers and no lines yet.
 #[derive(Default)]
@@ -14,10 +16,22 @@ pub struct Unnamed(Vec<(ledger::Device, u64, Vec<StackShare>)>);
 
 impl Unnamed {
     pub fn of(snapshot: &Snapshot, stacks: &mut StackTable) -> Unnamed {
-        let mut share =
-            |it: &ledger::StackTotal| StackShare { stack: stacks.id(&it.stack), bytes: it.bytes, count: it.count };
-        let devices = snapshot.devices.iter();
-        Unnamed(devices.map(|(&index, it)| (index, it.steps, it.piles.iter().map(&mut share).collect())).collect())
+        let mut of_device = |(&index, device): (_, &DeviceSnapshot)| {
+            let sifted = budget::growth(device);
+            // The log names their lines too.
+            sifted
+                .excused
+                .iter()
+                .filter(|(trend, _)| trend.bytes > device.peak / 1000)
+                .for_each(|(trend, _)| _ = stacks.id(&trend.track.stack));
+            let share = |it: &Trend| StackShare {
+                stack: stacks.id(&it.track.stack),
+                bytes: it.bytes,
+                count: it.track.climb.last.count,
+            };
+            (index, device.steps, sifted.growth.iter().map(share).collect())
+        };
+        Unnamed(snapshot.devices.iter().map(&mut of_device).collect())
     }
 
     pub fn named(self, report: &Report) -> Vec<Loop> {

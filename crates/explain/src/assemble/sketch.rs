@@ -79,6 +79,7 @@ impl Sketcher {
             ..Request::default()
         });
         report.host = Some(host);
+        report.excused = monitor.excused.clone();
         let mut build_ids = BTreeMap::new();
         let mut unnamed = |frame: &NativeFrame| {
             let module = frame.module.as_ref().map(|module| {

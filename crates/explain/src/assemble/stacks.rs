@@ -39,7 +39,10 @@ impl StackTable {
         }
         let id = match self.stand_ins.of(stack) {
             Some(stand_in) => self.id(&stand_in),
-            None => (self.stacks.len(), self.stacks.push(stack.clone())).0,
+            None => {
+                self.stacks.push(stack.clone());
+                self.stacks.len() - 1
+            }
         };
         self.ids.insert(address, id);
         id

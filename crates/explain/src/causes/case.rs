@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use whyoom_report::{Cause, Confidence, Device, Finding, Frame, MemoryKind, Pool, Report, StackId};
+use whyoom_report::{Cause, Confidence, Device, Excused, Finding, Frame, MemoryKind, Pool, Report, StackId, Trigger};
 use whyoom_track::framework::Framework;
 use whyoom_track::ledger::{DeviceSnapshot, PoolKind};
 use whyoom_track::stack::Stack;
 
 use super::split::Parts;
-use crate::growth::trend::{self, Kind, Piece, Trend};
+use crate::growth::budget;
+use crate::growth::excuses::{self, Excuse, Question, Sifted};
+use crate::growth::scene::Scene;
+use crate::growth::trend::{self, Trend};
 use crate::holder::{Hold, Holds, Survey};
 use crate::occasion::Failure;
 
@@ -21,6 +24,7 @@ pub struct Case<'a> {
     pub snapshot: &'a DeviceSnapshot,
     pub failure: Option<&'a Failure>,
     pub trends: Vec<Trend<'a>>,
+    excused: Vec<(Trend<'a>, &'static Excuse)>,
     pub parts: Parts,
     evidence: &'a Evidence,
     walk: Option<Walk<'a>>,
@@ -54,28 +58,17 @@ impl<'a> Case<'a> {
         }
         let device = report.devices.iter().find(|device| Some(device.index) == evidence.index)?;
         let (snapshot, failure) = (&evidence.device, evidence.failure.as_ref());
-        let mut trends = trend::find(snapshot);
-        // What was loaded before the failure is the job's data, and no trend.
-        let is_failing = |trend: &Trend| {
-            let (a, b) = (&trend.track.stack, failure.map(|failure| &failure.origin.stack));
-            b.is_some_and(|b| a.python == b.python && (!a.python.is_empty() || a.is_nearly(b)))
+        let scene = Scene {
+            failure,
+            holds: walk.map(|walk| walk.holds),
+            cached: device.ledger.cached_bytes,
+            has_warned: report.growth.is_some(),
+            ..Scene::of(snapshot)
         };
-        // Outside PyTorch nothing marks a loop that builds weights. It is over unless the failed line has run during it.
-        let is_over = |trend: &Trend| match failure.filter(|_| trend.is_idle && trend.is_unmarked()) {
-            Some(failure) => !snapshot.has_run_since(&failure.origin.stack, &trend.track.climb.first.clock),
-            None => trend.is_filling && report.growth.is_none(),
-        };
-        trends.retain(|trend| is_failing(trend) || !(trend.is_brief || is_over(trend)));
-        // A loop that left a few tensors in a larger idle cache has fragmented the pool, and is over.
-        let cached = device.ledger.cached_bytes;
-        let is_covered = failure.and_then(|failure| failure.bytes).is_some_and(|wanted| wanted <= cached);
-        trends.retain(|trend| !(is_covered && trend.is_idle && trend.bytes < cached) || is_failing(trend));
-        // A recurrence that is unrolled inside one call of a model is one deep forward pass.
-        let is_in_model = |piece: &Piece| walk.is_some_and(|walk| walk.holds.in_model.contains(&piece.address));
-        let is_one_pass = |trend: &Trend| trend::is_mostly(&trend.pieces, is_in_model);
-        trends.retain(|trend| trend.kind != Kind::UnusedGraphs || failure.is_none() || !is_one_pass(trend));
+        let Sifted { growth: trends, excused } =
+            excuses::on_a_device(trend::measure(snapshot), &scene, Question::Cause);
         let parts = Parts::of(snapshot, failure);
-        Some(Case { report, device, snapshot, failure, trends, parts, evidence, walk })
+        Some(Case { report, device, snapshot, failure, trends, excused, parts, evidence, walk })
     }
 
     pub fn stack_id(&self, stack: &Arc<Stack>) -> Option<StackId> {
@@ -90,6 +83,26 @@ impl<'a> Case<'a> {
             }
         }
         rates
+    }
+
+    /// The largest of the floors that have risen and are no growth, by line. At the exit, those of the whole run.
+    pub fn excused(&self) -> Vec<Excused> {
+        const MOST: usize = 12;
+        let of_the_run = (self.report.trigger == Trigger::Exit).then(|| budget::growth(self.snapshot).excused);
+        let mut lines = BTreeMap::new();
+        for (trend, excuse) in of_the_run.as_ref().unwrap_or(&self.excused) {
+            let location = self
+                .stack_id(&trend.track.stack)
+                .and_then(|stack| self.report.stacks[stack].location)
+                .map(|frame| &self.report.frames[frame]);
+            let new = || Excused { location: location.cloned(), ..excuse.of(0) };
+            lines.entry((excuse.name, location.map(Frame::line_key))).or_insert_with(new).bytes += trend.bytes;
+        }
+        let mut lines: Vec<Excused> =
+            lines.into_values().filter(|line| line.bytes > self.snapshot.peak / 100).collect();
+        lines.sort_by_key(|line| Reverse(line.bytes));
+        lines.truncate(MOST);
+        lines
     }
 
     /// The one whose request failed.

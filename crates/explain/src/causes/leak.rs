@@ -51,7 +51,7 @@ impl<'a> Leak<'a> {
         if !is_fault && !has_failed {
             evidence += " If this is meant to fill and then level off, it is harmless.";
         }
-        let is_sure = (is_fault || has_failed) && self.lead.steps >= STEPS_TO_BE_SURE && !self.lead.is_filling;
+        let is_sure = (is_fault || has_failed) && self.lead.steps >= STEPS_TO_BE_SURE && !self.lead.is_filling();
         let confidence = if is_sure { Confidence::Certain } else { Confidence::Likely };
         Finding { confidence, rise, ..self.case.blaming(cause, &self.blames, evidence, fix) }
     }

@@ -24,6 +24,8 @@ use std::cmp::Reverse;
 
 use whyoom_report::{Cause, Finding, Report};
 
+use crate::growth::excuses::{self, Question};
+use crate::growth::scene::Scene;
 use crate::growth::trend;
 use crate::holder::{Holds, Python, SearchLimits, Survey};
 use case::Case;
@@ -76,7 +78,9 @@ impl Draft {
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
     pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, budget: SearchLimits) -> Holds {
-        let piled = trend::addresses(&trend::find(&self.evidence.device));
+        let device = &self.evidence.device;
+        let scene = Scene { failure: self.evidence.failure.as_ref(), ..Scene::of(device) };
+        let piled = trend::addresses(&excuses::on_a_device(trend::measure(device), &scene, Question::Holder).growth);
         let survey = Survey::new(python, &self.evidence.device, &piled, budget);
         if !survey.holds.is_complete {
             let note = "Not all of Python's objects could be searched, so a holder or dead memory may be missing.";
@@ -103,8 +107,8 @@ impl Draft {
         if findings.is_empty() {
             findings.extend(does_not_fit::find(&case));
         }
-        let rates = case.rates();
-        self.report.findings = findings;
+        let (rates, excused) = (case.rates(), case.excused());
+        (self.report.findings, self.report.excused) = (findings, excused);
         for site in self.report.sites.iter_mut().filter(|site| site.device == self.evidence.index) {
             let rate: f64 = site.stacks.iter().filter_map(|share| rates.get(&share.stack)).sum();
             site.bytes_per_step = (rate >= 1.0).then_some(rate.round() as u64);

@@ -5,6 +5,8 @@ use whyoom_track::ledger::{Alarm, Chunk, Event, Ledger, Node, Origin, PoolKind, 
 use whyoom_track::stack::Stack;
 use whyoom_track::testing::{origin, python};
 
+use super::excuses::{self, Question};
+use super::scene::Scene;
 use super::trend::{self, Kind};
 use super::warning;
 
@@ -64,7 +66,12 @@ impl Job {
     /// The kind, the steps and the rate of each.
     fn trends(&self) -> Vec<(Kind, u64, f64)> {
         let snapshot = self.ledger.snapshot();
-        trend::find(&snapshot.devices[&0]).iter().map(|t| (t.kind, t.steps, t.bytes_per_step)).collect()
+        let device = &snapshot.devices[&0];
+        excuses::on_a_device(trend::measure(device), &Scene::of(device), Question::Holder)
+            .growth
+            .iter()
+            .map(|t| (t.kind, t.steps, t.bytes_per_step))
+            .collect()
     }
 }
 
@@ -168,4 +175,12 @@ proptest::proptest! {
         }
         assert_eq!((job.rises(), job.trends()), (vec![], vec![]));
     }
+}
+
+#[test]
+fn the_design_lists_every_excuse_with_its_meaning() {
+    let design = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/growth.md")).unwrap();
+    let listed: Vec<&str> = design.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
+    assert_eq!(listed, excuses::EXCUSES.iter().map(|excuse| excuse.name).collect::<Vec<_>>());
+    assert!(excuses::EXCUSES.iter().all(|excuse| design.contains(excuse.meaning)));
 }

@@ -1,21 +1,18 @@
 //! Decides when a `host` report is written.
 //!
-//! While it goes on, the loading of a data set looks just like a leak. So growth gets no report until something tells the
-//! two apart. Until then the state has the evidence, should the job be killed.
+//! Growth gets no report while it has an excuse. Until then the state has the evidence, should the job be killed.
 
 use whyoom_report::units::MIB;
-use whyoom_report::{Climb, LimitSource, Reason};
+use whyoom_report::{LimitSource, Reason};
 use whyoom_track::config::Config;
 
 use super::monitor::Monitor;
+use crate::growth::excuses::{self, Excuse, Question, Sifted};
+use crate::growth::scene::{HostKind, HostTrend};
 
 pub const NEAR: f64 = 0.9;
 const URGENT: f64 = 0.75;
 const SMALLEST_GROWTH: u64 = 16 * MIB;
-const SUSTAINED_SECONDS: f64 = 2.0;
-const SUSTAINED_RISES: u64 = 6;
-const LONGER_THAN_LOADING_SECONDS: f64 = 900.0;
-const TRAINING_STEPS: u64 = 16;
 
 /// Counts of what the process has done. One that only waits has not shown that its growth is over.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +37,7 @@ impl Alarms {
     /// `is_excused` is asked about growth that would otherwise be reported.
     pub fn check(
         &mut self,
-        monitor: &Monitor,
+        monitor: &mut Monitor,
         config: &Config,
         work: Work,
         is_excused: impl FnOnce(u64) -> bool,
@@ -98,27 +95,48 @@ impl Alarms {
         is_due.then_some(Reason::SharedMemory)
     }
 
-    fn growth(&mut self, monitor: &Monitor, config: &Config, is_excused: impl FnOnce(u64) -> bool) -> Option<Reason> {
-        let host = &monitor.host;
-        let is_sustained = |climb: &Climb| climb.seconds >= SUSTAINED_SECONDS && climb.rises >= SUSTAINED_RISES;
-        let sites =
-            || monitor.sites.iter().filter(|site| !site.is_loading && site.climb.as_ref().is_some_and(is_sustained));
-        let unexplained = monitor.unexplained_after_loading();
-        let idle = unexplained.filter(|climb| host.free_in_heap_bytes >= Some(climb.bytes / 2) && is_sustained(climb));
-        let copied =
-            host.copied_climb.filter(|climb| climb.seconds >= SUSTAINED_SECONDS && monitor.speaks_for_the_job());
-        let climbs = || sites().filter_map(|site| site.climb).chain(unexplained.filter(is_sustained)).chain(copied);
-        let risen: u64 = climbs().map(|climb| climb.bytes).sum();
-        if risen < config.growth?.of(host.limit.as_ref().map(|limit| limit.bytes))?.max(SMALLEST_GROWTH) {
-            return None;
+    fn growth(
+        &mut self,
+        monitor: &mut Monitor,
+        config: &Config,
+        is_excused: impl FnOnce(u64) -> bool,
+    ) -> Option<Reason> {
+        let limit = monitor.host.limit.as_ref();
+        let threshold = config.growth?.of(limit.map(|limit| limit.bytes))?.max(SMALLEST_GROWTH);
+        let question =
+            Question::of_warning(config.is_growth_chosen, limit.is_some_and(|limit| limit.share_used() >= URGENT));
+        let Sifted { growth, mut excused } = excuses::on_the_host(self.trends(monitor), question);
+        let risen: u64 = growth.iter().map(|trend| trend.climb.bytes).sum();
+        let mut is_due = risen >= threshold && risen >= 2 * self.reported;
+        if let Some(excuse) = question.bounded_buffer().filter(|_| is_due && is_excused(risen)) {
+            excused.extend(growth.into_iter().map(|trend| (trend, excuse)));
+            is_due = false;
         }
-        let is_no_loading = config.is_growth_chosen
-            || host.limit.as_ref().is_some_and(|limit| limit.share_used() >= URGENT)
-            || self.steps_at_start.is_some_and(|steps| monitor.outline.backward_calls >= steps + TRAINING_STEPS)
-            || climbs().any(|climb| climb.seconds >= LONGER_THAN_LOADING_SECONDS)
-            || [idle, copied].into_iter().flatten().any(|climb| climb.bytes >= risen / 2)
-            || sites().any(|site| site.bytes >= risen / 4 && site.piles[0].stack.passes_through("/matplotlib/"));
-        let is_due = is_no_loading && risen >= 2 * self.reported && !is_excused(risen);
-        is_due.then(|| (self.reported = risen, Reason::Growth).1)
+        let of_one_excuse =
+            |same: &[(HostTrend, &Excuse)]| same[0].1.of(same.iter().map(|(trend, _)| trend.climb.bytes).sum());
+        monitor.excused = excused.chunk_by(|a, b| a.1.name == b.1.name).map(of_one_excuse).collect();
+        if is_due {
+            self.reported = risen;
+        }
+        is_due.then_some(Reason::Growth)
+    }
+
+    fn trends(&self, monitor: &Monitor) -> Vec<HostTrend> {
+        let host = &monitor.host;
+        let steps = self.steps_at_start.map_or(0, |steps| monitor.outline.backward_calls.saturating_sub(steps));
+        let trend = |climb, kind, is_importing| HostTrend { climb, kind, is_importing, steps };
+        let at_sites = monitor.sites.iter().filter_map(|site| {
+            let climb = site.climb?;
+            let kind =
+                if site.piles[0].stack.passes_through("/matplotlib/") { HostKind::Figures } else { HostKind::Line };
+            Some(trend(climb, kind, site.is_loading))
+        });
+        let unexplained = host.unexplained_climb.map(|climb| {
+            let kind =
+                if host.free_in_heap_bytes >= Some(climb.bytes / 2) { HostKind::Idle } else { HostKind::Unexplained };
+            trend(climb, kind, monitor.unexplained_after_loading().is_none())
+        });
+        let copied = host.copied_climb.filter(|_| monitor.speaks_for_the_job());
+        at_sites.chain(unexplained).chain(copied.map(|climb| trend(climb, HostKind::Copied, false))).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use whyoom_report::units::MIB;
-use whyoom_report::{Climb, Host, Limit, LimitSource, Member, Space};
+use whyoom_report::{Climb, Excused, Host, Limit, LimitSource, Member, Space};
 use whyoom_track::config::Level;
 use whyoom_track::floor::Series;
 use whyoom_track::history::{self, History};
@@ -52,6 +52,8 @@ pub struct Monitor {
     pub tree: Tree,
     pub cgroup: Option<Cgroup>,
     pub members: Vec<Member>,
+    /// Why the rises that there are have had no warning.
+    pub excused: Vec<Excused>,
     pid: u32,
     setting: Option<Level>,
     machine: Option<Limit>,
@@ -88,6 +90,7 @@ impl Monitor {
             tree: Tree::new(root, pid),
             cgroup: Cgroup::find(root),
             members: Vec::new(),
+            excused: Vec::new(),
             pid,
             setting,
             machine: None,
@@ -137,7 +140,10 @@ impl Monitor {
         if self.history.wants(reading.now, resident) {
             self.history.record(reading.now, resident, live(&self.sites));
         }
-        let is_new_walk = survey.map(|(members, is_new_walk)| (self.members = members, is_new_walk).1);
+        let (members, is_new_walk) = survey.unzip();
+        if let Some(members) = members {
+            self.members = members;
+        }
         let others = || self.members.iter().filter(|member| member.pid != self.pid);
         let copied = self.members.iter().map(|member| member.copied_bytes).sum();
         let taken = others().map(|member| member.resident_bytes - member.inherited_bytes).sum();

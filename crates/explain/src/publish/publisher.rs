@@ -182,7 +182,10 @@ impl Publisher {
         let (files, error) = self.folder.add(report, log, &self.private);
         let in_full = error.filter(|_| !self.shown_in_full.contains(&report.trigger)).map(|error| {
             self.shown_in_full.push(report.trigger);
-            let shown = log.split_inclusive('\n').scan(0, |bytes, line| (*bytes += line.len(), Some(*bytes)).1);
+            let shown = log.split_inclusive('\n').scan(0, |bytes, line| {
+                *bytes += line.len();
+                Some(*bytes)
+            });
             let shown = shown.take_while(|&bytes| bytes <= LONGEST_LOG_ON_STDERR).last().unwrap_or(0);
             let how_much = if shown < log.len() { ", as far as it fits" } else { "" };
             let kept = format!(" Reports go to {} instead, for {DAYS_KEPT} days.", self.folder.path().display());

@@ -54,7 +54,13 @@ impl Folder {
             let files = refuge.next_files(report);
             refuge.write(&files, report, log).map(|()| (refuge, files))
         });
-        (in_refuge.map(|(refuge, files)| (*self = refuge, files).1), Some(error))
+        (
+            in_refuge.map(|(refuge, files)| {
+                *self = refuge;
+                files
+            }),
+            Some(error),
+        )
     }
 
     pub fn path(&self) -> &Path {

@@ -225,8 +225,10 @@ impl Freshness {
         if has_changed {
             self.written = Some((now, figures, events));
         }
-        (has_changed || is_late)
-            .then(|| (self.touched = now, if has_changed { Upkeep::Write } else { Upkeep::Touch }).1)
+        (has_changed || is_late).then(|| {
+            self.touched = now;
+            if has_changed { Upkeep::Write } else { Upkeep::Touch }
+        })
     }
 
     /// The file has gone, or could not be written.

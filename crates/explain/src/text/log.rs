@@ -3,7 +3,7 @@
 use whyoom_report::put;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, NOT_OBSERVED, counted, heading, observed};
-use whyoom_report::{Device, Report, Request};
+use whyoom_report::{Device, Excused, Report, Request};
 
 use super::summary::summary;
 use super::{bfc, findings, host, sites};
@@ -46,6 +46,10 @@ fn before_dumps(report: &Report) -> String {
         heading(&mut out, "Notes");
         report.notes.iter().for_each(|note| put!(out, "{note}"));
     }
+    if !report.excused.is_empty() {
+        heading(&mut out, "Rises that were excused");
+        report.excused.iter().for_each(|it| excused(&mut out, it));
+    }
     if let Some(request) = &report.request {
         failed_request(&mut out, report, request);
     }
@@ -70,6 +74,12 @@ fn dumps(out: &mut String, report: &Report) {
         heading(out, &format!("BFC dump for the {} pool in {} memory", pool.name, words::memory(pool.memory, None)));
         bfc::dump(out, report, None, pool);
     }
+}
+
+fn excused(out: &mut String, excused: &Excused) {
+    let place = excused.location.as_ref().map_or(String::new(), |frame| format!(" at {}", words::place(Some(frame))));
+    put!(out, "{:>12}  {}{place}", Bytes(excused.bytes).to_string(), excused.excuse);
+    put!(out, "{:>12}    {}.", "", excused.meaning);
 }
 
 fn failed_request(out: &mut String, report: &Report, request: &Request) {

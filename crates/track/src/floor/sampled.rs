@@ -1,9 +1,11 @@
-//! Tells whether an amount of memory keeps rising, from a record of bounded size.
+//! The floor of an amount of host RAM, from readings, in a record of bounded size.
 //!
-//! The record is the amount's floor: each step says "never below this level since then". What is freed again leaves no step.
+//! Each step of the record says "never below this level since then". What is freed again leaves no step.
 
 use whyoom_report::Climb;
 use whyoom_report::units::MIB;
+
+use super::rule::{Floor, Unit, usual_wait};
 
 const MOST_STEPS: usize = 64;
 /// The latest steps are never merged.
@@ -121,7 +123,7 @@ impl Stairs {
         let middle = (steps[0].seconds + last.seconds) / 2.0;
         let mut first = steps.partition_point(|step| step.seconds < middle).min(steps.len() - 1);
         let (gain, seconds) = (last.level - steps[first].level, last.seconds - steps[first].seconds);
-        if steps.len() < 4 || gain < least_gain.max(SMALLEST_GAIN).max(last.level / 100) || seconds <= 0.0 {
+        if gain < least_gain.max(SMALLEST_GAIN).max(last.level / 100) || seconds <= 0.0 {
             return None;
         }
         let rate = gain as f64 / seconds;
@@ -129,14 +131,14 @@ impl Stairs {
             (steps[index].seconds - steps[index - 1].seconds, (steps[index].level - steps[index - 1].level) as f64)
         };
         let (gap, jump) = (first + 1..steps.len()).map(stride).fold((0f64, 0f64), |a, b| (a.0.max(b.0), a.1.max(b.1)));
-        let patience = (2.0 * gap).max(0.5);
+        let patience = usual_wait(gap, Unit::Seconds);
         let is_alike = |(seconds, bytes): (f64, f64)| seconds <= patience && bytes <= jump + 4.0 * rate * seconds;
         while first > 0 && is_alike(stride(first)) {
             first -= 1;
         }
-        // A job that is short of memory stalls for seconds before it is killed.
-        let stall = ((last.seconds - steps[first].seconds) * 2.0 / 3.0).min(5.0);
-        (now - last.seconds <= patience.max(stall)).then_some((first, rate))
+        let (span, quiet) = (last.seconds - steps[first].seconds, now - last.seconds);
+        let floor = Floor { rises: steps.len() as u64 - 1, unit: Unit::Seconds, span, longest_gap: gap, quiet };
+        floor.is_growth().then_some((first, rate))
     }
 }
 

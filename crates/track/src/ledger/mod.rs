@@ -10,7 +10,6 @@ mod graph;
 mod journal;
 mod off_device;
 mod outline;
-mod piles;
 mod snapshot;
 mod state;
 #[cfg(test)]
@@ -29,4 +28,4 @@ pub use journal::Change;
 pub use outline::{DeviceOutline, Outline};
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use state::Ledger;
-pub use tracks::{Climb, Mark, StackTotal, Track};
+pub use tracks::{StackTotal, Track};

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::device::{Pool, Stats};
 use super::event::{Chunk, Device, DriverPool, Key, Memory, Node, Origin, PoolKind, Region, TrackId};
 use super::graph::Pinned;
-use super::piles;
+
 use super::state::Ledger;
-use super::tracks::{StackTotal, Track};
+use super::tracks::Track;
 use crate::chunk_map::Span;
 use crate::history::Reading;
 use crate::stack::Stack;
@@ -43,8 +43,8 @@ pub struct DeviceSnapshot {
     pub repeats: Vec<(Arc<Stack>, u64)>,
     /// The backward calls, or with none the most visits of any track.
     pub steps: u64,
-    /// What has grown over the whole run.
-    pub piles: Vec<StackTotal>,
+    /// The tracks at their highest climbs, for the growth over the whole run.
+    pub summits: Vec<Track>,
     /// The chunks that autograd pins, by address.
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
@@ -116,8 +116,8 @@ impl Ledger {
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
-                steps: piles::steps(&books.tracks),
-                piles: piles::growth(&books.tracks),
+                steps: books.tracks.steps(),
+                summits: books.tracks.summits(),
                 readings: books.history.until(Time::default(), books.in_use, books.tracks.live()),
                 ..Default::default()
             };

@@ -9,63 +9,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::event::{Origin, TrackId};
+use crate::floor::{Climb, Mark, Summit};
 use crate::frames::Role;
 use crate::stack::Stack;
-use crate::time::{Clock, Time};
+use crate::time::Clock;
 
-/// The rises after which a pile may be warned of. A loop with no backward pass is the weaker sign of a step.
-const RISES_ACROSS_BACKWARD: u64 = 16;
-const RISES: u64 = 48;
 /// One op makes up to this many tensors, such as a result, a mean and a variance.
 const MOST_OUTPUTS: u32 = 3;
 const FEWEST_BEFORE_PRUNING: usize = 1 << 14;
-
-/// A track at one of its rises.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct Mark {
-    pub bytes: u64,
-    pub count: u64,
-    pub rises: u64,
-    pub visits: u64,
-    pub time: Time,
-    pub clock: Clock,
-}
-
-/// A track's rises since it last gave most of its memory back.
-#[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-pub struct Climb {
-    pub last: Mark,
-    pub first: Mark,
-    /// Between a quarter and a half of the way. Rates are taken from here, so that a late start does not dilute them.
-    pub older: Mark,
-    pub newer: Mark,
-    /// Rises with a backward call since the one before.
-    pub across_backward: u64,
-    /// The most allocations between two rises.
-    pub longest_gap: u64,
-    pub has_varied_sizes: bool,
-}
-
-impl Climb {
-    pub fn is_long(&self) -> bool {
-        self.across_backward >= RISES_ACROSS_BACKWARD || self.last.rises >= RISES
-    }
-
-    fn rise(&mut self, now: Mark) {
-        if now.rises == 1 {
-            (self.first, self.older, self.newer) = (now, now, now);
-        } else {
-            self.across_backward += u64::from(now.clock.backward_calls > self.last.clock.backward_calls);
-            self.longest_gap = self.longest_gap.max(now.clock.allocations - self.last.clock.allocations);
-            if now.rises.is_power_of_two() {
-                self.older = std::mem::replace(&mut self.newer, now);
-            }
-        }
-        self.last = now;
-    }
-}
 
 /// What every chunk touches, up to the bytes of the climb's last mark, lies in two cache lines.
 #[derive(Clone, Debug)]
@@ -90,7 +41,7 @@ pub struct Track {
     pub given_back: u64,
     /// The highest climb of several rises that a backward pass gave back.
     pub unrolled: u64,
-    pub(super) summit: Summit,
+    pub summit: Summit,
 }
 
 impl Track {
@@ -159,6 +110,24 @@ pub struct Tracks {
 impl Tracks {
     pub fn iter(&self) -> impl Iterator<Item = (TrackId, &Track)> {
         (0..).map(TrackId).zip(&self.tracks).filter(|(_, track)| track.visits > 0)
+    }
+
+    /// Each track whose highest climb of the whole run has risen, with that climb in place of its present one.
+    pub fn summits(&self) -> Vec<Track> {
+        let at_its_summit = |(_, track): (_, &Track)| {
+            let mut summit = track.summit.clone();
+            summit.note(&track.climb, &self.clock);
+            Some(Track { climb: *summit.climb.take()?, summit, ..track.clone() })
+        };
+        self.iter().filter_map(at_its_summit).collect()
+    }
+
+    /// The backward calls, or with none the most visits of any track.
+    pub fn steps(&self) -> u64 {
+        match self.clock.backward_calls {
+            0 => self.iter().map(|(_, track)| track.visits).max().unwrap_or(0),
+            calls => calls,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -268,76 +237,6 @@ impl Tracks {
             !is_idle
         });
         (self.kept_at_last_pruning, self.last_pruning) = (self.ids.len(), self.clock);
-    }
-}
-
-/// A variable that outlives its step gives one rise, and a prefetched batch two.
-const FEWEST_RISES: u64 = 3;
-/// Sizes that vary at random set this many records only after millions of steps.
-const RECORDS_BEYOND_CHANCE: u64 = 16;
-
-/// A track's highest climb.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Summit {
-    pub(super) bytes: u64,
-    pub(super) count: u64,
-    /// What it held at first, where it is one tensor that gets larger.
-    pub(super) base: u64,
-    /// The highest of the track's other climbs.
-    pub(super) runner_up: u64,
-    /// Readings of `time`.
-    first_rise: u64,
-    last_rise: u64,
-    is_by_backward: bool,
-    /// The count of allocations when it was given back.
-    ended: u64,
-    is_beyond_chance: bool,
-    is_long: bool,
-}
-
-/// A pile that rises with training is timed by that, so that no loading or evaluation makes the training look brief.
-fn time(clock: &Clock, is_by_backward: bool) -> u64 {
-    if is_by_backward { clock.backward_calls } else { clock.allocations }
-}
-
-impl Summit {
-    /// For a climb that has been given back, or at the end of the run.
-    #[inline]
-    pub(super) fn note(&mut self, climb: &Climb, now: &Clock) {
-        match climb.last.bytes > self.bytes {
-            true => self.replace(climb, now),
-            false => self.runner_up = self.runner_up.max(climb.last.bytes),
-        }
-    }
-
-    #[cold]
-    fn replace(&mut self, climb: &Climb, now: &Clock) {
-        let Climb { first, last, .. } = climb;
-        let is_more_tensors = last.count >= first.count + FEWEST_RISES - 1;
-        let swells_at_every_visit = last.rises > 2 * FEWEST_RISES && last.rises > last.visits - first.visits;
-        let is_by_backward = climb.across_backward >= FEWEST_RISES - 1;
-        *self = Summit {
-            bytes: last.bytes,
-            count: last.count,
-            base: if is_more_tensors { 0 } else { first.bytes },
-            runner_up: self.bytes,
-            first_rise: time(&first.clock, is_by_backward),
-            last_rise: time(&last.clock, is_by_backward),
-            is_by_backward,
-            ended: now.allocations,
-            is_beyond_chance: last.rises >= FEWEST_RISES
-                && (is_more_tensors || swells_at_every_visit || last.rises >= RECORDS_BEYOND_CHANCE),
-            is_long: climb.is_long(),
-        };
-    }
-
-    pub(super) fn is_growth(&self, end: &Clock) -> bool {
-        let run = time(end, self.is_by_backward);
-        let is_held = self.ended >= end.allocations - end.allocations / 100;
-        let is_after_warm_up = self.last_rise > run / 4;
-        let is_lasting = self.last_rise - self.first_rise >= run / 10 || (self.is_long && is_held);
-        let comes_and_goes = !is_held && self.runner_up >= self.bytes / 2;
-        self.is_beyond_chance && is_after_warm_up && is_lasting && !comes_and_goes
     }
 }
 

@@ -67,7 +67,10 @@ mod tests {
 
     fn allocate(stride: &mut Stride, bytes: u64, width: u64, seed: u64) -> u64 {
         match stride.left.checked_sub(bytes) {
-            Some(left) => (stride.left = left, 0).1,
+            Some(left) => {
+                stride.left = left;
+                0
+            }
             None => stride.take(bytes, width, || seed),
         }
     }

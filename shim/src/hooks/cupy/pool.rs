@@ -155,7 +155,10 @@ impl CuPy {
         // A pool on top of some other allocator has taken no region, and is left to that one.
         let memory = match ALLOCATORS.own().get(inside.allocator)?.place.memory {
             Memory::Device(_) => Memory::Device(device as u32),
-            Memory::Managed => (IMPORT.has_managed_pool.store(true, SeqCst), Memory::Managed).1,
+            Memory::Managed => {
+                IMPORT.has_managed_pool.store(true, SeqCst);
+                Memory::Managed
+            }
             _ => return None,
         };
         let (origin, spot) = inside.origin(watch, false);

@@ -28,7 +28,7 @@ impl Excuses {
     /// Whether this much growth is accounted for, or may yet be.
     pub fn cover(&mut self, sampler: &Sampler, risen: u64, room: u64) -> bool {
         let config = &SETTINGS.config;
-        if config.is_growth_chosen || config.holder.is_none() || !sampler.stacks.has_found_python() {
+        if config.holder.is_none() || !sampler.stacks.has_found_python() {
             return false;
         } else if self.allowance.covers(risen) {
             return true;

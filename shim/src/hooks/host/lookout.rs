@@ -58,7 +58,7 @@ pub fn tick() -> bool {
     }
     let room = lookout.monitor.host.limit.as_ref().map_or(0, |limit| limit.room());
     let is_excused = |risen| lookout.excuses.cover(sampler, risen, room);
-    let reason = lookout.alarms.check(&lookout.monitor, &SETTINGS.config, lookout.work, is_excused);
+    let reason = lookout.alarms.check(&mut lookout.monitor, &SETTINGS.config, lookout.work, is_excused);
     if reason.is_some() {
         lookout.freshness.lost();
     }

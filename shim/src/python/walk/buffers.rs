@@ -61,7 +61,10 @@ impl Gil<'_> {
     fn oldest_item(&self, deque: Object) -> Vec<Object> {
         let (mut parts, is_a_class) = (Vec::new(), |object| self.has(object, flag::TYPE));
         // A subclass's own attributes come first.
-        self.traverse(deque, &mut |item| (parts.extend((!is_a_class(item)).then_some(item)), parts.len() < 8).1);
+        self.traverse(deque, &mut |item| {
+            parts.extend((!is_a_class(item)).then_some(item));
+            parts.len() < 8
+        });
         parts.drain(..parts.len().saturating_sub(1));
         for index in 0..MOST_OBJECTS_IN_AN_ITEM {
             let Some(&part) = parts.get(index) else { break };
@@ -71,7 +74,10 @@ impl Gil<'_> {
                 .take(MOST_OBJECTS_IN_AN_ITEM)
                 .collect();
             if inside.is_empty() && self.kind(part) == Kind::Instance {
-                self.traverse(part, &mut |field| (inside.push(field), inside.len() < MOST_OBJECTS_IN_AN_ITEM).1);
+                self.traverse(part, &mut |field| {
+                    inside.push(field);
+                    inside.len() < MOST_OBJECTS_IN_AN_ITEM
+                });
             }
             let room = MOST_OBJECTS_IN_AN_ITEM.saturating_sub(parts.len());
             parts.extend(inside.into_iter().filter(|&object| object != 0 && !is_a_class(object)).take(room));

@@ -70,7 +70,10 @@ impl Gil<'_> {
             (frame, field::<usize>(frame, self.layout.frame_code) & !3)
         };
         let mut is_alive = false;
-        self.traverse(object, &mut |referent| (is_alive |= referent == code, !is_alive).1);
+        self.traverse(object, &mut |referent| {
+            is_alive |= referent == code;
+            !is_alive
+        });
         (is_alive && self.type_of(code) == self.api.PyCode_Type).then_some(())?;
         let (name, _) = self.locals(frame, code).find(|&(_, value)| value == child)?;
         Some(Link::Local { name, function: self.function_name(code) })

@@ -66,7 +66,10 @@ impl Gil<'_> {
             while thread != 0 {
                 let first = frames.len();
                 if self.interpreter.shows_only_whole_frames || thread == self.interpreter.this_thread() {
-                    self.interpreter.each_frame(thread, |frame, [code, _]| (frames.push((frame, code, false)), true).1);
+                    self.interpreter.each_frame(thread, |frame, [code, _]| {
+                        frames.push((frame, code, false));
+                        true
+                    });
                 }
                 let own = &mut frames[first..];
                 let outermost = own.iter().rposition(|&(_, code, _)| self.function_name(code).ends_with(MODULE_CALL));
