@@ -104,7 +104,7 @@ impl Aftermath {
     }
 }
 
-/// With the next state, if the process died while it wrote that.
+/// Removes a state, and the half-written next one if the process died while it wrote that.
 fn remove(state: &Path) {
     _ = fs::remove_file(state);
     _ = fs::remove_file(state.with_extension(format!("{}.part", state::EXTENSION)));

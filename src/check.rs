@@ -170,7 +170,7 @@ fn want_of_memory(reports: &[Report]) -> String {
 /// A folder that no other run has written to.
 struct RunFolder {
     folder: PathBuf,
-    /// Those above it that were made for it, innermost first.
+    /// The folders above it that were made for it, innermost first.
     made: Vec<PathBuf>,
 }
 

@@ -19,7 +19,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// As the shell would find it.
+    /// Finds a program as the shell would.
     pub fn find(name: &OsStr) -> Option<Program> {
         let folders = env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
         let places: Vec<PathBuf> = match name.as_encoded_bytes().contains(&b'/') {

@@ -4,12 +4,14 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use whyoom_explain::stored::{self, LoadError};
 use whyoom_explain::text;
 use whyoom_report::Report;
 use whyoom_track::config;
-use whyoom_views::{formats, job};
+use whyoom_views::formats::{self, Draw, FORMATS, Format};
+use whyoom_views::job;
 
 use crate::output::{self, complain};
 
@@ -23,8 +25,8 @@ pub struct Arguments {
     #[arg(default_value = config::DEFAULT_DIR)]
     path: PathBuf,
     /// What to print
-    #[arg(long, short, value_enum, ignore_case = true, default_value_t = Format::Text)]
-    format: Format,
+    #[arg(long, short, value_parser = format_parser(), ignore_case = true, default_value = "text")]
+    format: Draw,
     /// Write to this file, and not to stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -43,23 +45,12 @@ const EXAMPLES: &str = "Examples:
   whyoom report --format html -o oom.html
   whyoom report --format pprof -o oom.pb.gz && go tool pprof -top oom.pb.gz";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    /// What the .log file holds, or one answer for many ranks
-    Text,
-    /// The first screen
-    Summary,
-    /// An array of the reports, oldest first
-    Json,
-    /// One page with charts, which needs no network
-    Html,
-    /// For a bug report
-    #[value(alias = "md")]
-    Markdown,
-    /// A snapshot for torch.cuda._memory_viz, of the process that failed first
-    Pytorch,
-    /// A heap profile, of the process that failed first
-    Pprof,
+fn format_parser() -> impl TypedValueParser<Value = Draw> {
+    let value = |format: &Format| PossibleValue::new(format.names[0]).aliases(&format.names[1..]).help(format.help);
+    PossibleValuesParser::new(FORMATS.iter().map(value)).map(|typed| {
+        let is_meant = |format: &&Format| format.names.iter().any(|name| name.eq_ignore_ascii_case(&typed));
+        FORMATS.iter().find(is_meant).expect("clap has taken it for one of the names").draw
+    })
 }
 
 pub fn report(arguments: Arguments) -> ExitCode {
@@ -79,7 +70,7 @@ pub fn report(arguments: Arguments) -> ExitCode {
 
 fn refusal(arguments: &Arguments, files: &[PathBuf]) -> Option<String> {
     let Some(output) = &arguments.output else {
-        let is_binary = matches!(arguments.format, Format::Pytorch | Format::Pprof);
+        let is_binary = matches!(arguments.format, Draw::Binary(_));
         return (is_binary && io::stdout().is_terminal()).then(|| "that format is not text: add --output FILE".into());
     };
     let target = output.canonicalize().ok()?;
@@ -89,7 +80,7 @@ fn refusal(arguments: &Arguments, files: &[PathBuf]) -> Option<String> {
 }
 
 fn read(arguments: &Arguments, files: &[PathBuf], errors: &mut Vec<LoadError>) -> Vec<Report> {
-    let is_text = matches!(arguments.format, Format::Text | Format::Summary);
+    let is_text = matches!(arguments.format, Draw::Text { .. });
     let is_thin = files.len() > MOST_KEPT_WHOLE && is_text && !arguments.all;
     let bar = progress_bar(files.len());
     let mut reports = stored::load_each(files, errors, |reports| {
@@ -123,8 +114,8 @@ fn print_none(arguments: &Arguments, is_all_read: bool) -> ExitCode {
     let of_rank = arguments.rank.map_or(String::new(), |rank| format!(" of rank {rank}"));
     complain(format!("there are no reports{of_rank} in {}", arguments.path.display()));
     match arguments.format {
-        Format::Json => print(arguments, &mut []),
-        Format::Text | Format::Summary if arguments.rank.is_none() => ExitCode::SUCCESS,
+        Draw::Json => print(arguments, &mut []),
+        Draw::Text { .. } if arguments.rank.is_none() => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }
 }
@@ -138,15 +129,12 @@ fn print(arguments: &Arguments, reports: &mut [Report]) -> ExitCode {
         Ok(if file.is_none() { output::painted(text) } else { text }.into_bytes())
     };
     let drawn: Result<Vec<u8>, String> = match arguments.format {
-        Format::Json => {
+        Draw::Json => {
             return output::write(file, |out| serde_json::to_writer(&mut *out, reports).map(|()| writeln!(out))?);
         }
-        Format::Text => text(text::log, formats::job),
-        Format::Summary => text(text::summary, formats::job_in_brief),
-        Format::Html => Ok(formats::html(reports).into_bytes()),
-        Format::Markdown => Ok(formats::markdown(reports).into_bytes()),
-        Format::Pytorch => formats::pytorch(lead(reports)),
-        Format::Pprof => formats::pprof(lead(reports)),
+        Draw::Text { each, folded } => text(each, folded),
+        Draw::Document(draw) => Ok(draw(reports).into_bytes()),
+        Draw::Binary(draw) => draw(lead(reports)),
     };
     match drawn {
         Ok(bytes) => output::write(file, |out| out.write_all(&bytes)),
@@ -157,7 +145,7 @@ fn print(arguments: &Arguments, reports: &mut [Report]) -> ExitCode {
     }
 }
 
-/// It is the one for people to read.
+/// Where a report names its file, the log is the one for people to read.
 fn prefer_the_log(report: &mut Report) {
     let log = report.file.as_ref().map(|file| file.with_extension("log")).filter(|log| log.is_file());
     report.file = log.or(report.file.take());

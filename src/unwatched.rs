@@ -13,7 +13,7 @@ use std::{fs, iter, thread};
 use rustc_hash::FxHashMap;
 use whyoom_explain::probes::process;
 use whyoom_explain::probes::procfs::{self, Stat};
-use whyoom_explain::probes::tree::Tree;
+use whyoom_explain::probes::tree::ProcessTree;
 use whyoom_launch::Ended;
 use whyoom_launch::notice::{self, Notice};
 use whyoom_report::words;
@@ -89,7 +89,7 @@ impl Inspector {
         if fs::read_link("/proc/self").ok() != Some(own.to_string().into()) {
             return;
         }
-        let (mut tree, mut pause) = (Tree::new(Path::new("/"), own), FIRST_PAUSE);
+        let (mut tree, mut pause) = (ProcessTree::new(Path::new("/"), own), FIRST_PAUSE);
         // A watched process's maps are not read again until `exec` gives it a new auxiliary vector.
         let mut watched: FxHashMap<u32, Vec<u8>> = FxHashMap::default();
         while !self.0.is_done.load(Relaxed) {

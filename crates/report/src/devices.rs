@@ -115,7 +115,7 @@ pub struct Chunk {
     pub region: Option<usize>,
     /// `None` for a free chunk.
     pub origin: Option<Origin>,
-    /// Of the tensor that it was made for.
+    /// The shape of the tensor that the chunk was made for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shape: Option<Vec<u64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -80,7 +80,7 @@ pub struct Rise {
     pub bytes_per_step: u64,
     pub steps: u64,
     pub step_kind: StepKind,
-    /// Until the device is full. `None` once it is.
+    /// The steps until the device is full. `None` once it is.
     pub steps_left: Option<u64>,
     pub seconds_left: Option<u64>,
 }

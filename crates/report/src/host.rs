@@ -37,7 +37,7 @@ pub struct Host {
     pub shared_memory: Option<Space>,
     pub unexplained_climb: Option<Climb>,
     pub copied_climb: Option<Climb>,
-    /// Of what the job's other processes have taken for themselves.
+    /// The rise of the memory that the job's other processes have taken for themselves.
     pub others_climb: Option<Climb>,
 }
 
@@ -108,9 +108,9 @@ pub struct Member {
     pub pid: u32,
     pub parent: u32,
     pub name: String,
-    /// From another member, with no `exec`.
+    /// It was forked from another process of the job, with no `exec`.
     pub is_forked: bool,
-    /// Its share of each page that it has.
+    /// The process's memory, with each shared page divided among those that share it.
     pub bytes: u64,
     pub resident_bytes: u64,
     pub inherited_bytes: u64,
@@ -135,11 +135,11 @@ impl Space {
 pub struct Climb {
     pub bytes: u64,
     pub seconds: f64,
-    /// Of its latter part.
+    /// The rate of the rise's latter part.
     pub bytes_per_second: u64,
     /// How often it was seen to rise, up to about 60.
     pub rises: u64,
-    /// Since the latest of those.
+    /// The time since the latest rise.
     pub quiet_seconds: f64,
 }
 

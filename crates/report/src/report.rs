@@ -153,7 +153,7 @@ pub struct Growth {
 }
 
 impl Report {
-    /// They are nearly all of a large report. One on host RAM has none.
+    /// Chunks are nearly all of a large report. A report on host RAM has none.
     pub fn drop_chunks(&mut self) {
         for pool in self.devices.iter_mut().flat_map(|device| &mut device.pools).chain(&mut self.off_device_pools) {
             (pool.chunks, pool.regions) = Default::default();

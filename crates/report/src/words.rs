@@ -58,7 +58,7 @@ pub fn ranks(ranks: BTreeSet<u32>) -> String {
     format!("rank{} {list}{more}", if ranks.len() == 1 { "" } else { "s" })
 }
 
-/// In six characters at most.
+/// A count in six characters at most.
 pub fn brief(count: u64) -> String {
     if count < 1_000_000 { count.to_string() } else { format!("{}M", count / 1_000_000) }
 }
@@ -72,7 +72,7 @@ pub fn place(frame: Option<&Frame>) -> String {
     frame.map_or("an unknown place".into(), |frame| describe(frame, file_name, 70))
 }
 
-/// The same with the whole path.
+/// As `place`, with the file's whole path.
 pub fn full_place(frame: &Frame) -> String {
     describe(frame, |path| path, 160)
 }

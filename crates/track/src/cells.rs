@@ -14,7 +14,7 @@ pub struct Cell {
     /// The name that its code objects have for it, which IPython makes from a hash of the text.
     file: String,
     lines: Vec<String>,
-    /// Of its latest run.
+    /// The cell's number at its latest run.
     number: AtomicU32,
     position: usize,
     next: OnceLock<Box<Cell>>,

@@ -1,4 +1,4 @@
-//! Memory over time, in bounded room: whenever the readings are too many, every other one goes and the interval doubles.
+//! Memory over time, in bounded space: whenever the readings are too many, every other one goes and the interval doubles.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ pub const MOST_SITES: usize = 12;
 pub struct Reading {
     pub time: Time,
     pub total: u64,
-    /// Since the reading before.
+    /// The highest total since the reading before.
     pub peak: u64,
     /// The places that held most, each with one of its stacks.
     pub places: Vec<(Arc<Stack>, u64)>,

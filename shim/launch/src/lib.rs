@@ -15,7 +15,7 @@ use witness::Witness;
 pub struct Ended {
     pub pid: u32,
     pub status: ExitStatus,
-    /// The last that the command's own process sent.
+    /// The last notice that the command's own process sent.
     pub notice: Option<Notice>,
     pub has_had_children: bool,
 }

@@ -7,9 +7,9 @@ use std::ffi::c_int;
 use std::time::{Duration, Instant};
 use std::{fs, mem, ptr};
 
-/// For a sender that goes through the processes one by one.
+/// How long to wait for a sender that signals a group's processes one by one.
 const PATIENCE: Duration = Duration::from_millis(50);
-/// What it has got alone is forgotten after this.
+/// A signal that only the witness has got is forgotten after this long.
 const MEMORY: Duration = Duration::from_secs(1);
 
 /// A signal and its sender.
@@ -99,7 +99,7 @@ impl Drop for Witness {
     }
 }
 
-/// Of a process's `stat`, numbered as in proc(5), from the third on.
+/// One field of a process's `stat`, numbered as in proc(5), from the third on.
 pub fn field(pid: &str, number: usize) -> Option<String> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     String::from_utf8_lossy(&stat).rsplit(')').next()?.split_whitespace().nth(number - 3).map(String::from)

@@ -34,7 +34,7 @@ extern "C" fn on_load() {
 #[unsafe(export_name = "whyoom_is_loaded")]
 static IS_LOADED: bool = true;
 
-/// The first sees every call, and passes it on to the second.
+/// Of two copies of this library, the first sees every call and passes it on to the second.
 fn is_a_second_copy() -> bool {
     loader::each_module(|module| module.symbol(c"whyoom_is_loaded").map(|_| !module.is_ours())).unwrap_or(false)
 }

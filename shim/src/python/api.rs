@@ -23,10 +23,10 @@ macro_rules! api {
         pub struct Api {
             $(pub $function: unsafe extern "C" fn($($parameter),*) $(-> $result)?,)*
             $(pub $datum: usize,)*
-            /// From 3.10. Each returns whether the collector was on.
+            /// These two exist from Python 3.10. Each returns whether the collector was on.
             PyGC_Disable: Option<unsafe extern "C" fn() -> c_int>,
             PyGC_Enable: Option<unsafe extern "C" fn() -> c_int>,
-            /// From 3.12.
+            /// This exists from Python 3.12.
             pub PyUnstable_GC_VisitObjects: Option<unsafe extern "C" fn(Visitor, *mut c_void)>,
         }
 
@@ -263,7 +263,7 @@ impl<'a> Gil<'a> {
         self.is_a(module, self.api.PyModule_Type).then(|| unsafe { (self.api.PyModule_GetDict)(module) })
     }
 
-    /// Of a module that is imported already.
+    /// A global of a module that is imported already.
     pub fn global(&self, module: &str, name: &str) -> Option<Object> {
         self.entry(self.namespace(self.entry(self.modules(), module)?)?, name)
     }

@@ -14,11 +14,11 @@ use super::thread::Thread;
 
 struct Copied {
     code: Arc<Code>,
-    /// By offset.
+    /// The line of each instruction that has been seen, by its offset.
     lines: FxHashMap<usize, Option<u32>>,
 }
 
-/// By the address of the code object.
+/// The names and lines of code objects, by their addresses.
 #[derive(Default)]
 pub struct Codes {
     copied: FxHashMap<usize, Copied>,

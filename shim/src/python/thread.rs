@@ -55,7 +55,7 @@ impl<'a> Thread<'a> {
         });
     }
 
-    /// Those of frames that are not shown too.
+    /// The code objects of all the frames, including those that a traceback would not show.
     pub fn codes(self) -> impl Iterator<Item = usize> {
         self.words_at(self.interpreter.layout.frame_code).map(|tagged| tagged & !3)
     }

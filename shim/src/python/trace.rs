@@ -28,9 +28,9 @@ impl Trace {
     #[inline(always)]
     pub fn extend(&mut self, words: impl IntoIterator<Item = usize>) {
         let mut words = words.into_iter();
-        let (mut hash, mut length, room) = (self.hash, self.words.len(), self.words.capacity());
+        let (mut hash, mut length, capacity) = (self.hash, self.words.len(), self.words.capacity());
         let start = self.words.as_mut_ptr();
-        for word in words.by_ref().take(room - length) {
+        for word in words.by_ref().take(capacity - length) {
             // SAFETY: it is within the capacity.
             unsafe { start.add(length).write(word) };
             (hash, length) = (mix(hash, word), length + 1);
@@ -38,7 +38,7 @@ impl Trace {
         // SAFETY: that many words have been written.
         unsafe { self.words.set_len(length) };
         self.hash = hash;
-        if length == room {
+        if length == capacity {
             words.for_each(|word| self.push(word));
         }
     }

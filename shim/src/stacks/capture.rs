@@ -38,7 +38,7 @@ struct Task {
 pub struct Known {
     codes: Codes,
     pub(super) interner: Interner,
-    /// The one that was last used is last. No hook sees a task end.
+    /// The calls of `backward()`, with the one that was last used at the end. No hook sees one end.
     tasks: Vec<Task>,
     pub(super) calls: Calls,
 }
@@ -55,8 +55,8 @@ pub struct Stacks {
 
 impl Stacks {
     /// The stacks that nothing refers to are swept out when they have about this many frames.
-    pub fn with_room_for(frames: usize) -> Stacks {
-        let known = Known { interner: Interner::with_room_for(frames), ..Known::default() };
+    pub fn sweeping_at(frames: usize) -> Stacks {
+        let known = Known { interner: Interner::sweeping_at(frames), ..Known::default() };
         Stacks { known: Mutex::new(known), ..Stacks::default() }
     }
 

@@ -26,14 +26,15 @@ pub struct Interner {
     /// The same by the hashes of their traces, which cost next to nothing to read.
     recent: FxHashMap<usize, Recent>,
     live_at_last_sweep: usize,
-    /// Those that were added since the last sweep, and how many may be.
+    /// The frames of the stacks that were added since the last sweep.
     new_frames: usize,
-    room: Option<usize>,
+    /// This many new frames set off a sweep.
+    sweep_at: Option<usize>,
 }
 
 impl Interner {
-    pub fn with_room_for(frames: usize) -> Interner {
-        Interner { room: Some(frames), ..Interner::default() }
+    pub fn sweeping_at(frames: usize) -> Interner {
+        Interner { sweep_at: Some(frames), ..Interner::default() }
     }
 
     pub fn intern(&mut self, stack: Stack) -> Arc<Stack> {
@@ -45,7 +46,7 @@ impl Interner {
         })
     }
 
-    /// For a stack that is all in its key.
+    /// Interns a stack that has nothing beyond what its key tells.
     pub fn intern_as(&mut self, key: &Trace, stack: Stack) -> Arc<Stack> {
         let stack = self.intern(stack);
         self.sweep_if_due(&stack);
@@ -77,7 +78,7 @@ impl Interner {
 
     fn sweep_if_due(&mut self, new: &Stack) {
         self.new_frames += new.depth();
-        let is_full = self.room.is_some_and(|room| self.new_frames > room);
+        let is_full = self.sweep_at.is_some_and(|sweep_at| self.new_frames > sweep_at);
         let size = |this: &Self| this.exact.len() + this.samples.len().max(this.recent.len());
         if is_full || size(self) >= FEWEST_BEFORE_SWEEP.max(2 * self.live_at_last_sweep) {
             self.forget_addresses();

@@ -32,7 +32,7 @@ per_thread! {
 }
 
 impl Books {
-    /// With every event so far in it.
+    /// The ledger, with every event so far applied.
     #[inline]
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.caught_up(lock(&self.ledger))

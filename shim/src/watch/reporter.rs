@@ -26,7 +26,7 @@ pub struct Reporter {
     pub(super) publisher: Publisher,
     pub(super) symbols: Symbols,
     pub(super) nvml: Nvml,
-    /// Of the latest OOM, if there was no time for its report.
+    /// The ledger at the latest OOM, if there was no time for its report.
     pub(super) put_off: Option<Moment>,
 }
 

@@ -72,7 +72,7 @@ impl Watch {
         self.publish_raised(failure, || self.moment(), note);
     }
 
-    /// For one that was held back, and has turned out to matter.
+    /// Reports a failure that was held back, and has turned out to matter.
     pub fn report_late(&self, failure: Failure, moment: Moment) {
         self.publish_raised(failure, || moment, None);
     }

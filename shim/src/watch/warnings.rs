@@ -56,7 +56,7 @@ impl Warnings {
         }
     }
 
-    /// On a thread that has the GIL.
+    /// Asks Python for its bounded buffers, and gives the warnings that they do not excuse. The thread has the GIL.
     pub fn ask(&self, watch: &Watch, may_walk: bool) {
         let Some(time) = SETTINGS.config.holder else { return };
         for (device, warning) in std::mem::take(&mut *lock(&self.waiting)) {

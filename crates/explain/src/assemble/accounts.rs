@@ -40,7 +40,7 @@ fn unlisted(probe: &DeviceProbe, own_pid: u32, own_bytes: u64) -> Option<u64> {
     (bytes >= (total / 20).min(512 << 20)).then_some(bytes)
 }
 
-/// From stacks, each with its bytes and its count of regions.
+/// Sums regions by the library that took them. Each item is a stack, its bytes and its count of regions.
 pub fn by_library<'a>(regions: impl Iterator<Item = (&'a Stack, u64, u64)>) -> Vec<LibraryShare> {
     let mut totals: BTreeMap<&str, (u64, u64)> = BTreeMap::new();
     for (stack, bytes, count) in regions {

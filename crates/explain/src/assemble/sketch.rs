@@ -22,7 +22,7 @@ use crate::probes::symbols::Symbols;
 
 const MOST_SITES: usize = 24;
 const MOST_DEVICE_STACKS: usize = 24;
-/// With the numbers above, these bound the size of a state.
+/// These two, with the limits on sites above, bound the size of a state.
 const MOST_FRAMES: usize = 128;
 const NATIVE_FRAMES_UNDER_PYTHON: usize = 12;
 
@@ -32,7 +32,7 @@ pub struct Sketch {
     pub report: Report,
     start_folder: String,
     started_unix_ms: u64,
-    /// By path.
+    /// The build id of each module, by its path.
     build_ids: BTreeMap<String, Vec<u8>>,
 }
 
@@ -157,7 +157,7 @@ fn device(index: ledger::Device, outline: &DeviceOutline) -> Device {
 }
 
 impl Sketch {
-    /// For one that was read from a file.
+    /// Checks a sketch that was read from a file.
     pub fn check(&self) -> Result<(), String> {
         let is_whole = self.report.host.is_some() && self.report.sites.iter().all(|site| !site.stacks.is_empty());
         read::validate(&self.report).and(is_whole.then_some(()).ok_or("the state is damaged: a part is missing".into()))

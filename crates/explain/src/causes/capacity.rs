@@ -27,13 +27,13 @@ impl Case<'_> {
         self.cap().map_or(self.device_free(), |cap| self.device_free().min(cap.limit.saturating_sub(cap.reserved)))
     }
 
-    /// The one that failed, or else the fullest.
+    /// The pool whose request failed, or else the fullest.
     fn main_pool(&self) -> Option<PoolKind> {
         let fullest = || self.snapshot.pools.iter().max_by_key(|(_, pool)| pool.stats.in_use).map(|(&kind, _)| kind);
         self.failure.map(|failure| failure.pool).or_else(fullest)
     }
 
-    /// Of the main pool, where its limit is known.
+    /// The main pool's cap, where its limit is known.
     fn cap(&self) -> Option<Cap> {
         let kind = self.main_pool()?;
         let (pool, total) = (self.snapshot.pools.get(&kind)?, self.device.total_bytes?);
@@ -50,8 +50,8 @@ impl Case<'_> {
         bytes.min(most.saturating_sub(cap.reserved + self.free()))
     }
 
-    /// What this process has, and what it could still get from the device.
-    pub fn room(&self) -> u64 {
+    /// The bytes that this process has, and those that it could still get from the device.
+    pub fn capacity(&self) -> u64 {
         self.snapshot.in_use() + self.device.ledger.cached_bytes + self.free()
     }
 
@@ -75,12 +75,12 @@ impl Case<'_> {
         let Some(cap) = self.cap() else { return failure.is_unasked && free >= self.wanted() };
         let reserve = self.device.total_bytes.unwrap_or(0) - cap.usual;
         let spare = (free - self.free()).saturating_sub(reserve);
-        spare >= self.noticeable() && self.need() <= self.room() + spare
+        spare >= self.noticeable() && self.need() <= self.capacity() + spare
     }
 
     /// Less than this is the slack that every job has, and no cause.
     pub fn noticeable(&self) -> u64 {
-        self.device.total_bytes.unwrap_or(self.room()) / 20
+        self.device.total_bytes.unwrap_or(self.capacity()) / 20
     }
 
     /// Whether memory that the job need not hold is enough to be a cause.
@@ -90,8 +90,8 @@ impl Case<'_> {
             (Some(_), _) => {
                 // Beside a much larger idle cache, what matters is where it lies and not its size.
                 let is_enough = bytes >= self.shortfall() && bytes >= self.device.ledger.cached_bytes / 4;
-                let room = if self.is_capped() { in_use } else { self.room() };
-                bytes > room / 100 && (is_enough || (bytes >= room / 4 && self.wanted() <= self.room()))
+                let whole = if self.is_capped() { in_use } else { self.capacity() };
+                bytes > whole / 100 && (is_enough || (bytes >= whole / 4 && self.wanted() <= self.capacity()))
             }
             (None, Some(growth)) => bytes > (growth.to_bytes - growth.from_bytes) / 10,
             (None, None) => bytes > in_use / 10,

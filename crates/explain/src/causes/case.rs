@@ -105,7 +105,7 @@ impl<'a> Case<'a> {
         lines
     }
 
-    /// The one whose request failed.
+    /// The framework whose request failed.
     pub fn framework(&self) -> Option<Framework> {
         self.failure?.framework()
     }
@@ -212,7 +212,7 @@ pub fn total(blames: &[Blame]) -> u64 {
 /// What a diagnosis needs beside the report.
 #[derive(Default)]
 pub struct Evidence {
-    /// Of the device that the report is about.
+    /// The snapshot of the device that the report is about.
     pub device: DeviceSnapshot,
     pub index: Option<u32>,
     pub failure: Option<Failure>,

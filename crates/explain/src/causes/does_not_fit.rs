@@ -9,16 +9,16 @@ use super::graph_pools::PrivatePools;
 use super::split::{self, Part};
 
 pub fn find(case: &Case) -> Option<Finding> {
-    let (in_use, room) = (case.snapshot.in_use(), case.room());
-    case.failure.filter(|_| in_use > 0 && in_use.saturating_add(case.wanted()) >= room / 4 * 3)?;
+    let (in_use, capacity) = (case.snapshot.in_use(), case.capacity());
+    case.failure.filter(|_| in_use > 0 && in_use.saturating_add(case.wanted()) >= capacity / 4 * 3)?;
     let refused = case.failure?.refused_bytes.unwrap_or(0);
-    let least = case.need().saturating_sub(room).max(refused.saturating_sub(case.free()));
+    let least = case.need().saturating_sub(capacity).max(refused.saturating_sub(case.free()));
     let missing = (least > 0 && case.device.ledger.free_bytes.is_some()).then_some(least);
     let mut evidence = match missing {
         Some(missing) => format!(
             "No trend explains this. The job needs at least {} more than the {} that it can use.",
             Bytes(missing),
-            Bytes(room),
+            Bytes(capacity),
         ),
         None => format!("No trend explains this. The job has {} in use, and too little is left.", Bytes(in_use)),
     };
@@ -39,7 +39,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     Some(Finding { split, missing_bytes: missing, ..case.at_request(Cause::DoesNotFit, in_use, evidence, fix) })
 }
 
-/// For a job that is not PyTorch's.
+/// The fix for a job that is not PyTorch's.
 fn elsewhere(case: &Case) -> String {
     let Some(terms) = case.framework().and_then(Framework::terms) else {
         return "Shrink the largest sites below, free each buffer as soon as it is done with, or use a larger device."
@@ -82,7 +82,9 @@ fn advice(case: &Case, split: Split) -> String {
                 (true, "del each large tensor when it is done with"),
             ],
         )
-    } else if split.activations_bytes >= model.min(case.room() / 3) && case.parts.of_request != Some(Part::Optimiser) {
+    } else if split.activations_bytes >= model.min(case.capacity() / 3)
+        && case.parts.of_request != Some(Part::Optimiser)
+    {
         let is_training = !case.snapshot.pinned.is_empty();
         (
             "Activations grow with the batch",

@@ -15,10 +15,10 @@ pub fn find(case: &Case) -> Option<Finding> {
     let (idle, wanted) = (pool.cached_bytes()?.saturating_sub(private.idle_in(pool)), case.wanted());
     let largest = holes().map(|hole| hole.bytes).max()?;
     let idle_elsewhere = case.device.ledger.cached_bytes - idle;
-    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.room() - idle_elsewhere };
+    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.capacity() - idle_elsewhere };
     // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
     let has_fitted = case.snapshot.peak >= case.need().saturating_add(wanted.saturating_mul(2));
-    let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.room() / 4;
+    let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.capacity() / 4;
     if !covers || wanted == 0 || idle < case.noticeable() || !is_the_reason {
         return None;
     }

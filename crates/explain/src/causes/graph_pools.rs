@@ -45,7 +45,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         |hole: &Chunk| Some(Blame { address: 0, bytes: hole.bytes, stack: pool.regions[hole.region?].origin.stack });
     let blames: Vec<Blame> = private.holes(pool).filter_map(blame).collect();
     let idle = total(&blames);
-    let is_enough = idle >= case.shortfall() || (idle >= case.room() / 4 && case.wanted() <= case.room());
+    let is_enough = idle >= case.shortfall() || (idle >= case.capacity() / 4 && case.wanted() <= case.capacity());
     if idle < case.noticeable() || !is_enough {
         return None;
     }

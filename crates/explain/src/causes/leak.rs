@@ -70,7 +70,7 @@ impl<'a> Leak<'a> {
         let at_peak = |trend: &Trend| per_step(&trend) * if trend.is_swelling { 2.0 } else { 1.0 };
         let all: f64 = case.trends.iter().filter(rising).map(at_peak).sum();
         let is_ahead = case.failure.is_none() && case.device.ledger.free_bytes.is_some();
-        let steps_left = is_ahead.then(|| case.room().saturating_sub(case.snapshot.recent_peak) as f64 / all);
+        let steps_left = is_ahead.then(|| case.capacity().saturating_sub(case.snapshot.recent_peak) as f64 / all);
         Rise {
             bytes_per_step: own.round() as u64,
             steps: lead.steps,

@@ -32,7 +32,7 @@ fn makes_the_difference(case: &Case, bytes: u64) -> bool {
     case.failure.is_some()
         && !case.is_capped()
         && bytes >= case.noticeable().min(1 << 30).max(case.shortfall())
-        && case.need() <= case.room() + bytes
+        && case.need() <= case.capacity() + bytes
 }
 
 pub fn find(case: &Case) -> Option<Finding> {
@@ -41,7 +41,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     let evidence = format!(
         "Other processes hold {} of the device's {total}, and leave this one {}. The largest is {}.",
         Bytes(bytes),
-        Bytes(case.room()),
+        Bytes(case.capacity()),
         other_process(others[0], 60),
     );
     let mut finding = case.at_request(Cause::OtherProcess, bytes, evidence, FIX.into());

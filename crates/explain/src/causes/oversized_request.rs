@@ -13,7 +13,7 @@ const A_FEW: usize = 4;
 const WIDE: u64 = 10_000;
 
 pub fn find(case: &Case) -> Option<Finding> {
-    let (failure, wanted, room) = (case.failure?, case.wanted(), case.room());
+    let (failure, wanted, capacity) = (case.failure?, case.wanted(), case.capacity());
     let is_alike = |bytes: &u64| (wanted / 2..=wanted.saturating_mul(2)).contains(bytes);
     let chunks = case.snapshot.chunks().filter(|(_, chunk)| !chunk.is_weight).map(|(_, chunk)| chunk.bytes);
     let regions = case.snapshot.unpooled.iter().map(|(_, region)| region.bytes);
@@ -24,7 +24,7 @@ pub fn find(case: &Case) -> Option<Finding> {
         alike.clear();
     }
     let bytes = wanted.saturating_add(alike.iter().sum());
-    if wanted == 0 || bytes < room / 20 * 9 {
+    if wanted == 0 || bytes < capacity / 20 * 9 {
         return None;
     }
     let sizes: Option<Vec<u64>> = failure.shape.map(|shape| shape.sizes().collect());
@@ -35,11 +35,11 @@ pub fn find(case: &Case) -> Option<Finding> {
         None => format!("One request needs {}", Bytes(wanted)),
     };
     evidence += &match alike.len() {
-        0 => format!(", of the {} that this process can use in all.", Bytes(room)),
+        0 => format!(", of the {} that this process can use in all.", Bytes(capacity)),
         count => format!(
             ". With {count} more of about that size, it is {} of the {} that this process can use.",
             Bytes(bytes),
-            Bytes(room),
+            Bytes(capacity),
         ),
     };
     let fix = match failure.shape.zip(sizes) {
@@ -70,7 +70,7 @@ fn scope<'a>(case: &Case<'a>) -> Option<&'a str> {
 /// How many parts the tensors must be cut into, to fit beside everything else.
 fn pieces(case: &Case, bytes: u64) -> u64 {
     let others = case.snapshot.in_use() - (bytes - case.wanted());
-    bytes.div_ceil(case.room().saturating_sub(others).max(1)).max(2)
+    bytes.div_ceil(case.capacity().saturating_sub(others).max(1)).max(2)
 }
 
 fn advice(case: &Case, shape: Shape, sizes: &[u64], bytes: u64) -> String {

@@ -8,7 +8,7 @@ use super::trend::Trend;
 use crate::holder::Holds;
 use crate::occasion::Failure;
 
-/// On a device.
+/// The job's situation on one device.
 pub struct Scene<'a> {
     pub device: &'a DeviceSnapshot,
     /// How many weights there are of each size.
@@ -68,7 +68,7 @@ pub enum HostKind {
     Figures,
     /// Resident memory that no sample explains.
     Unexplained,
-    /// The same, where it is mostly the allocator's free space.
+    /// Unexplained memory that is mostly the allocator's free space.
     Idle,
     /// Pages that forked workers have copied.
     Copied,

@@ -40,7 +40,7 @@ pub struct Trend<'a> {
     pub kind: Kind,
     /// None for a climb that is over.
     pub pieces: Vec<Piece>,
-    /// Of the pieces.
+    /// What the pieces add up to.
     pub bytes: u64,
     pub step_kind: StepKind,
     pub steps: u64,

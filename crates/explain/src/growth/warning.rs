@@ -14,7 +14,7 @@ use crate::probes::torch::Reader;
 pub struct Warning {
     pub due: Due,
     pub growth: Growth,
-    /// Of the chunks that have piled up.
+    /// The addresses of the chunks that have piled up.
     addresses: FxHashSet<u64>,
 }
 

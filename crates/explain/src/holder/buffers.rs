@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub struct Buffer {
     pub length: u64,
     pub bound: u64,
-    /// Of its oldest item.
+    /// How many objects its oldest item is made of.
     pub objects: u64,
     pub has_arrays: bool,
     /// Where the data of that item's tensors start.
@@ -18,7 +18,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// As a small object takes it.
+    /// Whether the buffer could account for this much host RAM, at 64 bytes for a small object.
     pub fn may_hold_on_the_host(&self, bytes: u64) -> bool {
         self.has_arrays || self.length * self.objects * 64 >= bytes / 4
     }

@@ -10,7 +10,7 @@ pub enum Kind {
     Tensor,
     Traceback,
     Exception,
-    /// Of a class that was written in Python.
+    /// An instance of a class that was written in Python.
     Instance,
     Other,
 }
@@ -29,7 +29,7 @@ pub enum Link {
         name: String,
         function: String,
     },
-    /// One that code does not spell out, such as from a cell to its content.
+    /// A reference that code does not spell out, such as from a cell to its content.
     Implicit,
     Unknown,
 }

@@ -27,7 +27,7 @@ pub struct Reached {
 #[derive(Default)]
 pub struct Tree {
     pub places: Vec<Reached>,
-    /// By place.
+    /// The variables, by their places in the tree.
     pub variables: FxHashMap<usize, Variable>,
     pub tensors: Vec<usize>,
     pub is_complete: bool,
@@ -37,7 +37,7 @@ struct Walk<'a> {
     python: &'a dyn Python,
     tree: Tree,
     seen: FxHashSet<Object>,
-    /// Not yet entered, with the place that refers to each.
+    /// Tracebacks that the walk has not entered yet, each with the place that refers to it.
     tracebacks: Vec<(Object, Option<usize>)>,
     postponed: Vec<Range<usize>>,
     deadline: Deadline,

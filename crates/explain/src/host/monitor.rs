@@ -18,7 +18,7 @@ use crate::probes::cgroup::Cgroup;
 use crate::probes::limit;
 use crate::probes::pace::Pace;
 use crate::probes::procfs::Status;
-use crate::probes::tree::Tree;
+use crate::probes::tree::ProcessTree;
 
 const MOST_PROCESSES: usize = 16;
 
@@ -27,7 +27,7 @@ const RATIO: u32 = 300;
 const RATIO_WHILE_RISING: u32 = 30;
 
 /// What only the shim can find out.
-pub struct Reading {
+pub struct HostReading {
     pub now: Time,
     pub status: Status,
     pub piles: Vec<StackSamples>,
@@ -49,7 +49,7 @@ pub struct Monitor {
     pub now: Time,
     /// When it was last seen to be loading.
     pub loaded: Option<Time>,
-    pub tree: Tree,
+    pub tree: ProcessTree,
     pub cgroup: Option<Cgroup>,
     pub members: Vec<Member>,
     /// Why the rises that there are have had no warning.
@@ -87,7 +87,7 @@ impl Monitor {
             outline: Outline::default(),
             now: Time::default(),
             loaded: None,
-            tree: Tree::new(root, pid),
+            tree: ProcessTree::new(root, pid),
             cgroup: Cgroup::find(root),
             members: Vec::new(),
             excused: Vec::new(),
@@ -113,7 +113,7 @@ impl Monitor {
     }
 
     /// The closure is called only as often as its cost allows.
-    pub fn observe(&mut self, mut reading: Reading, free_in_malloc: impl FnOnce() -> Option<u64>) {
+    pub fn observe(&mut self, mut reading: HostReading, free_in_malloc: impl FnOnce() -> Option<u64>) {
         let (now, resident) = (reading.now.seconds(), reading.status.resident());
         let is_rising = resident > self.host.resident_bytes + resident / 100 || self.surveyed.1;
         let ratio = if is_rising { RATIO_WHILE_RISING } else { RATIO };

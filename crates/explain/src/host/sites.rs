@@ -26,7 +26,7 @@ pub struct SiteNow {
     /// `None` for pinned memory.
     pub source: Option<Source>,
     pub is_loading: bool,
-    /// Of its samples.
+    /// The time of the site's latest sample.
     pub latest: Option<Time>,
     pub climb: Option<Climb>,
     /// The largest few, and the latest. Largest first.

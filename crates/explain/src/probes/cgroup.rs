@@ -12,7 +12,7 @@ pub struct Cgroup {
     is_v1: bool,
     /// The process's own first, and then those above it as far as they are mounted, each with its name.
     groups: Vec<(PathBuf, String)>,
-    /// What v1 says of the groups above the mount.
+    /// The limit that cgroup v1 reports for the groups above the mount.
     inherited_limit: Option<u64>,
 }
 
@@ -26,7 +26,7 @@ impl Cgroup {
         Some(Cgroup { is_v1, groups, inherited_limit })
     }
 
-    /// Those that are lower than the machine's RAM.
+    /// The groups' limits that are lower than the machine's RAM.
     pub fn limits(&self, ram: u64) -> Vec<Limit> {
         let limit = |(index, (folder, name)): (usize, &(PathBuf, String))| {
             let number = |file: &str| read(folder.join(file))?.trim().parse::<u64>().ok();

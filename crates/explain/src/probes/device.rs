@@ -24,6 +24,6 @@ pub struct ProcessProbe {
     /// Of the process with that id here, which in a container may be a different one.
     pub command: Option<String>,
     pub bytes: Option<u64>,
-    /// Of the process with that id here too.
+    /// The rank of the process that has that id here, if it is of the same job.
     pub sibling_rank: Option<u32>,
 }

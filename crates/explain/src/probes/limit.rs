@@ -8,7 +8,7 @@ use whyoom_track::config::Level;
 use super::cgroup::Cgroup;
 use super::procfs::{field, read};
 
-/// The one with the least room left, of RAM and the cgroups.
+/// The limit with the least room left, among RAM and the cgroups.
 pub fn of_machine(root: &Path, cgroup: Option<&Cgroup>) -> Option<Limit> {
     let ram = read(root.join("proc/meminfo")).and_then(|text| {
         let bytes = field(&text, "MemTotal").filter(|&bytes| bytes > 0)?;

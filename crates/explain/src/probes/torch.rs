@@ -21,7 +21,7 @@ const MOST_EDGES: u64 = 1 << 20;
 
 pub struct Reader {
     memory: OwnMemory,
-    /// By vtable and base class.
+    /// Whether a class derives from a base, by the class's vtable and the base's name.
     derives: FxHashMap<(u64, &'static str), bool>,
 }
 

@@ -29,7 +29,7 @@ pub struct Listing {
     statuses: FxHashMap<u32, Status>,
 }
 
-pub struct Tree {
+pub struct ProcessTree {
     proc: PathBuf,
     own: u32,
     /// Nearest first, whether they have the preload or not.
@@ -41,8 +41,8 @@ pub struct Tree {
     ratio: u32,
 }
 
-impl Tree {
-    pub fn new(root: &Path, own: u32) -> Tree {
+impl ProcessTree {
+    pub fn new(root: &Path, own: u32) -> ProcessTree {
         let proc = root.join("proc");
         let stat = |pid: u32| Stat::parse(&read(proc.join(format!("{pid}/stat")))?);
         let parent = |&pid: &u32| Some(stat(pid)?.parent).filter(|&parent| parent != 0);
@@ -54,7 +54,15 @@ impl Tree {
         let line = ancestors.iter().copied().take_while(is_watched).chain([own]);
         let members =
             line.filter_map(|pid| Some((pid, Known { started: stat(pid)?.started, ..Known::default() }))).collect();
-        Tree { proc, own, ancestors, members, strangers: FxHashSet::default(), pace: Pace::default(), ratio: RATIOS.0 }
+        ProcessTree {
+            proc,
+            own,
+            ancestors,
+            members,
+            strangers: FxHashSet::default(),
+            pace: Pace::default(),
+            ratio: RATIOS.0,
+        }
     }
 
     pub fn list(&mut self) -> Listing {
@@ -120,7 +128,7 @@ impl Tree {
         self.ratio = if has_moved { RATIOS.0 } else { (2 * self.ratio).min(RATIOS.1) };
     }
 
-    /// One that has lost its parent stays a member.
+    /// A process that has lost its parent stays a member of the job.
     pub fn find_members(&mut self) -> FxHashMap<u32, Stat> {
         let listed: FxHashSet<u32> = names(&self.proc).iter().filter_map(|name| name.parse().ok()).collect();
         self.strangers.retain(|pid| listed.contains(pid));

@@ -15,7 +15,7 @@ use crate::occasion::{Failure, Occasion};
 use crate::stored::{DAYS_KEPT, Folder, PrivateFolder};
 use crate::text::Log;
 
-/// Of a log that goes to stderr for want of a folder.
+/// The most of a log that goes to stderr when there is no folder for it.
 const LONGEST_LOG_ON_STDERR: usize = 256 << 10;
 
 /// A report that is on disk, and waits for a walk of Python's objects.
@@ -32,7 +32,7 @@ pub struct Publisher {
     shown_in_full: Vec<Trigger>,
     pub(super) voice: Voice,
     most: usize,
-    /// The latest is last.
+    /// The reports so far, oldest first.
     pub(super) entries: Vec<Entry>,
     latest_id: u64,
     pub(super) waiting: Option<Waiting>,

@@ -23,7 +23,7 @@ pub struct Voice {
     /// Sites whose failures have been withdrawn before.
     retried: Vec<Arc<Stack>>,
     last_line: Option<Instant>,
-    /// Those of exceptions that have had a screen.
+    /// The leaks that have had a screen at an exception.
     leaks_shown: Vec<Verdict>,
     last_host_screen: Option<(Instant, Verdict)>,
 }

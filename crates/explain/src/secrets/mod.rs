@@ -15,7 +15,7 @@ use code::in_text;
 use scan::{Hidden, NEXT_ARGUMENT};
 
 pub const MASK: &str = "***";
-/// What is longer is a program or a whole configuration.
+/// An argument that is longer than this is a program or a whole configuration.
 const LONGEST_ARGUMENT: usize = 1000;
 const MOST_ARGUMENTS: usize = 500;
 

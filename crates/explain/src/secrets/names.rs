@@ -3,7 +3,7 @@
 /// Anywhere in a name.
 const PLAIN: [&str; 9] =
     ["password", "passwd", "passphrase", "secret", "credential", "apikey", "accesskey", "authorization", "cookie"];
-/// As a name's last word.
+/// These mark a secret only as the last word of a name.
 const SHORT: [&str; 12] = ["pwd", "pw", "psw", "auth", "creds", "bearer", "jwt", "pat", "sas", "otp", "dsn", "login"];
 /// Models have keys and tokens too. `--tokenizer` and `--max-tokens` are not among these.
 const COMMON: [&str; 5] = ["token", "key", "pass", "sig", "signature"];

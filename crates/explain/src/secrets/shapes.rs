@@ -51,7 +51,7 @@ pub fn in_urls(text: &str) -> Hidden {
     hidden
 }
 
-/// With the prefix that its issuer gives it.
+/// Finds tokens that begin with the prefix that their issuer gives them.
 pub fn prefixed(text: &str) -> Hidden {
     let is_token = |word: &str| {
         let has_long_part = word.split(['_', '-', '.']).any(|part| part.len() >= 16);
@@ -64,7 +64,7 @@ pub fn prefixed(text: &str) -> Hidden {
     words.filter(|(_, word)| is_token(word)).map(|(start, word)| start..start + word.len()).collect()
 }
 
-/// Those, and whatever no person would have written.
+/// Finds prefixed tokens, and words that no person would have written.
 pub fn tokens(text: &str) -> Hidden {
     let mut hidden = prefixed(text);
     for (start, run) in runs(text, |it| it.is_ascii_alphanumeric() || "+/_-".contains(it)) {

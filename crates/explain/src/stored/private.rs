@@ -101,7 +101,7 @@ impl PrivateFolder {
         &self.0
     }
 
-    /// Those that exist.
+    /// The private folders that exist.
     pub fn folders(&self) -> Vec<PathBuf> {
         let mut folders: Vec<PathBuf> = self.0.iter().map(Candidate::path).filter(|path| is_own(path)).collect();
         folders.sort();

@@ -23,7 +23,7 @@ pub struct Signature {
     pub ranks: Option<usize>,
 }
 
-/// As this process was told.
+/// The count of ranks, as this process's environment has it.
 pub fn ranks() -> Option<usize> {
     SIZE_VARIABLES.iter().find_map(|name| env::var(name).ok()?.trim().parse().ok())
 }

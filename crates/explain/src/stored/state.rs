@@ -63,7 +63,7 @@ impl Home {
         Home { path: reports.to_string_lossy().into(), above: reports.parent().and_then(birth) }
     }
 
-    /// Of a state's file. It stops reading before the report.
+    /// Reads the home from the start of a state's file, and stops before the report.
     pub fn read(head: &[u8]) -> Option<Home> {
         let start = head.windows(7).position(|key| key == br#""home":"#)? + 7;
         serde_json::Deserializer::from_slice(&head[start..]).into_iter().next()?.ok()
@@ -86,7 +86,7 @@ fn birth(path: &Path) -> Option<(u64, SystemTime)> {
 pub struct Identity {
     pub boot: String,
     pub pid_namespace: u64,
-    /// In clock ticks since boot.
+    /// When the process started, in clock ticks since boot.
     pub started: u64,
     pub ancestors: Vec<u32>,
 }

@@ -61,7 +61,7 @@ fn bins(out: &mut String, pool: &Pool) {
     }
 }
 
-/// Those that are listed, and the others, each by address.
+/// The chunks that are listed and those that are left out, each in the order of their addresses.
 fn largest(chunks: &[Chunk]) -> (Vec<&Chunk>, Vec<&Chunk>) {
     let mut ranks: Vec<_> = chunks.iter().enumerate().map(|(index, chunk)| (Reverse(chunk.bytes), index)).collect();
     let first_left_out = (ranks.len() > MOST_CHUNKS).then(|| *ranks.select_nth_unstable(MOST_CHUNKS).1);

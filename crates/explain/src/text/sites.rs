@@ -8,7 +8,7 @@ use whyoom_report::{MemoryKind, Report, StackId};
 const NATIVE_FRAMES_UNDER_PYTHON: usize = 12;
 const MOST_SITES: usize = 2000;
 const MOST_STACKS_OF_A_SITE: usize = 32;
-/// After this many in all, the smaller sites get none.
+/// Once the log has this many frames, the smaller sites get none.
 const MOST_FRAMES: usize = 20_000;
 /// Fewer outer frames than this are easier to read again than to look up.
 const FEWEST_SHARED: usize = 8;

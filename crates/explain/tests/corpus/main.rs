@@ -14,14 +14,14 @@ use whyoom_report::{Cause, Report};
 
 use replay::Outcome;
 
-/// Of a faulty program.
+/// What whyoom must say of a faulty program.
 #[derive(Deserialize)]
 struct Expected {
     cause: Cause,
     /// Words of the fix.
     advice: String,
     warns: bool,
-    /// Those that the finding may point at.
+    /// The lines that the finding may point at.
     lines: Vec<u32>,
 }
 

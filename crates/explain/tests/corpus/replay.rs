@@ -15,9 +15,9 @@ use whyoom_track::ledger::{Alarm, Change, Device, Due, Ledger};
 use whyoom_track::time::Time;
 
 pub struct Outcome {
-    /// The first.
+    /// The first early warning.
     pub warning: Option<Report>,
-    /// The last.
+    /// The report on the last OOM.
     pub oom: Option<Report>,
     pub exit: Report,
 }

@@ -31,7 +31,7 @@ pub struct Series {
     floor: Stairs,
     /// The highest so far.
     ceiling: Stairs,
-    /// Since the latest fall.
+    /// The highest level since the latest fall.
     high: u64,
     /// The highest that it has fallen from.
     fallen_from: u64,

@@ -5,7 +5,7 @@
 const BLOCK: usize = 256;
 const END: u32 = u32::MAX;
 
-/// In this order, so that a search reads one cache line of it.
+/// The fields lie in this order so that a search reads one cache line of an entry.
 #[repr(C)]
 struct Entry<T> {
     address: u64,

@@ -28,13 +28,13 @@ pub struct Thresholds {
     pub total: Option<u64>,
 }
 
-/// What a look has to find for there to be a growth report.
+/// Enough has piled up for the trends to be judged. This says when they are worth a warning.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Due {
     pub bytes: u64,
     /// Piles that may be harmless count too: the device is nearly full, or the user has chosen the threshold.
     pub is_urgent: bool,
-    /// The latter, for which even piles that are known to be harmless count.
+    /// The user has set the threshold, so even piles that are known to be harmless count.
     pub is_chosen: bool,
     /// How much more the device has room for, at most.
     pub room: u64,
@@ -64,7 +64,7 @@ pub struct Pool {
     pub limit: Option<u64>,
     /// By address. Empty for `Unpooled`, whose chunks are the regions themselves.
     pub chunks: AddressMap<Chunk>,
-    /// Those whose memory is unmapped.
+    /// The chunks whose memory is unmapped.
     asleep: BTreeMap<u64, Chunk>,
 }
 
@@ -84,7 +84,7 @@ pub struct DeviceBooks {
     era_peaks: [u64; 2],
     era_end: u64,
     reported: u64,
-    /// What was piled up at the last look that found too little.
+    /// The piled bytes at the last time that the trends were judged to be worth no warning.
     passed_over: u64,
     is_looking: bool,
 }

@@ -49,7 +49,7 @@ pub enum Key {
     Physical(u64),
 }
 
-/// With a tag of its own, two are quick to compare.
+/// `repr(u8)` gives it a plain tag, so that two are quick to compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum PoolKind {

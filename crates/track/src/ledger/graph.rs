@@ -20,7 +20,7 @@ struct Saved {
 pub struct Pinned {
     /// One of the nodes that saved it.
     pub node: Node,
-    /// By a node that has run in a backward pass with `retain_graph`.
+    /// A node pins it that has run in a backward pass with `retain_graph`.
     pub is_retained: bool,
 }
 

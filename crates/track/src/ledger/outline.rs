@@ -16,7 +16,7 @@ use crate::stack::Stack;
 pub struct Outline {
     pub devices: BTreeMap<Device, DeviceOutline>,
     pub pinned: Vec<StackTotal>,
-    /// In order.
+    /// The pinned regions, from the lowest address up.
     pub pinned_addresses: Vec<Range<u64>>,
     pub backward_calls: u64,
 }
@@ -26,11 +26,11 @@ pub struct DeviceOutline {
     pub uuid: Option<String>,
     pub total: Option<u64>,
     pub peak: u64,
-    /// With no regions and no chunks.
+    /// The pools' totals, with no regions and no chunks.
     pub pools: BTreeMap<PoolKind, PoolSnapshot>,
     /// Chunks, and regions outside pools.
     pub live: Vec<StackTotal>,
-    /// The latter alone.
+    /// The regions outside pools alone.
     pub unpooled: Vec<StackTotal>,
 }
 

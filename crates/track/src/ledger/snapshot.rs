@@ -30,14 +30,14 @@ pub struct Snapshot {
 #[derive(Debug, Default)]
 pub struct DeviceSnapshot {
     pub peak: u64,
-    /// Of the latest steps, and so without a spike at the start.
+    /// The peak of the latest steps, which leaves out a spike at the start.
     pub recent_peak: u64,
     pub pools: BTreeMap<PoolKind, PoolSnapshot>,
     pub driver_pools: Vec<DriverPool>,
     /// The regions of `PoolKind::Unpooled`. Arrays and unmapped handles have no address.
     pub unpooled: Vec<(Option<u64>, Region)>,
     pub clock: Clock,
-    /// Those that have risen, or whose requests have grown.
+    /// The tracks that have risen, or whose requests have grown.
     pub tracks: Vec<(TrackId, Track)>,
     /// The stack of every track that a loop has come round to, with the count of allocations at its latest.
     pub repeats: Vec<(Arc<Stack>, u64)>,
@@ -49,7 +49,7 @@ pub struct DeviceSnapshot {
     pub pinned: FxHashMap<u64, Pinned>,
     /// Every node that pins one, with the chunk's address.
     pub pins: Vec<(Node, u64)>,
-    /// The last is of the present, and has no time yet.
+    /// The timeline. Its last reading is of the present, and has no time yet.
     pub readings: Vec<Reading>,
 }
 
@@ -83,7 +83,7 @@ pub struct PoolSnapshot {
     pub private: Vec<(Span, u32)>,
     /// Of regions that the pool takes itself to have, and that have no memory.
     pub unmapped: u64,
-    /// By address, in no order.
+    /// Each chunk with its address, in no order.
     pub chunks: Vec<(u64, Chunk)>,
 }
 

@@ -25,7 +25,7 @@ pub struct Ledger {
     pub(super) devices: Few<Device, DeviceBooks>,
     pub(super) off_device: OffDevice,
     pub(super) vmm: Vmm,
-    /// By address.
+    /// The regions whose memory is unmapped, by address.
     pub(super) vacated: BTreeMap<u64, Vacated>,
     /// The captures of CUDA graphs that have begun, and those that have ended.
     captures: (u32, u32),

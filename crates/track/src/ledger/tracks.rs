@@ -32,7 +32,7 @@ pub struct Track {
     latest_call: u32,
     /// Allocations in a row with none on another track.
     run: u32,
-    /// They all had one size, and nothing was freed between them.
+    /// The allocations of that run all had one size, and nothing was freed between them.
     is_run_even: bool,
     pub live_bytes: u64,
     pub live_count: u64,
@@ -69,7 +69,7 @@ impl Track {
         (self.visits > 1).then(|| (self.stack.clone(), self.latest.allocations))
     }
 
-    /// What counts towards a warning.
+    /// The bytes that count towards a warning.
     pub fn piled(&self) -> u64 {
         if self.climb.is_long() { self.climb.last.bytes.saturating_sub(self.given_back) } else { 0 }
     }

@@ -9,7 +9,7 @@ use crate::framework::Framework;
 use crate::time::Time;
 
 impl Ledger {
-    /// Before the mappings go.
+    /// Call this before the span's mappings are removed.
     pub(super) fn vacate(&mut self, span: Span, began: Time) {
         let whole = self.regions.range(Key::Address(span.start)..Key::Address(span.end())).map(|(&key, region)| {
             let Key::Address(start) = key else { unreachable!("the range has only addresses") };
@@ -30,7 +30,7 @@ impl Ledger {
         }
     }
 
-    /// After the mapping is made.
+    /// Call this after the span has been mapped again.
     pub(super) fn move_back_in(&mut self, span: Span) {
         let Some(key) = self.vmm.physical_at(span.start) else { return };
         while let Some((&start, _)) = self.vacated.range(span.start..span.end()).next() {

@@ -124,13 +124,13 @@ pub struct Heap {
     blocks: FxHashMap<usize, Sample>,
     /// Any part of one may be unmapped.
     maps: BTreeMap<usize, Sample>,
-    /// What the samples stand for, resident or not.
+    /// The bytes that the live samples stand for, resident or not.
     pub live: u64,
-    /// The same over the whole run.
+    /// The bytes that all the samples of the run have stood for.
     pub taken: u64,
     /// The part of `live` that is CPython's objects.
     pub objects: u64,
-    /// That of the latest sample, which may be gone.
+    /// The stack of the latest sample, whose block may have been freed.
     pub latest_stack: Option<Arc<Stack>>,
     for_room: u64,
     for_speed: u64,
@@ -155,7 +155,7 @@ impl Heap {
         }
     }
 
-    /// For the next strata.
+    /// The mean count of bytes between two samples from now on.
     pub fn width(&self) -> u64 {
         self.for_room.max(self.for_speed)
     }

@@ -8,7 +8,7 @@ use whyoom_report::{Frame, Report};
 /// The later run's path for each of the earlier one's.
 pub struct Renames<'a>(BTreeMap<&'a str, &'a str>);
 
-/// Its source, or else its binary.
+/// A frame's source file, or else its binary.
 pub fn path_of(frame: &Frame) -> Option<&str> {
     frame.file.as_deref().or(frame.module.as_deref())
 }

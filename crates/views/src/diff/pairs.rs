@@ -32,7 +32,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Of the latest run, since a folder may hold earlier ones too.
+/// The processes of the latest run, since a folder may hold earlier runs too.
 fn sides<'a>(reports: &'a [Report]) -> Vec<Side<'a>> {
     let name = |report: &'a Report| (&report.process.host, report.process.pid);
     let mut namesakes: BTreeMap<_, Vec<&Report>> = BTreeMap::new();

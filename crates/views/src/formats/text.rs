@@ -11,7 +11,7 @@ use whyoom_report::{Cause, MemoryKind, Report, Trigger};
 
 use crate::job::{self, Fate, Gpu, Participant, Run, Tenant};
 
-/// Of groups, of GPUs, of the processes on one, and of earlier runs.
+/// The most that a summary lists of groups, of GPUs, of the processes on one GPU, and of earlier runs.
 const MOST_IN_BRIEF: usize = 8;
 
 /// The latest run in full, or every log where no run had more than one process.
@@ -19,7 +19,7 @@ pub fn job(reports: &[Report]) -> String {
     draw(reports, log, usize::MAX)
 }
 
-/// The same with first screens, and with short lists.
+/// As `job`, with first screens in place of logs and with short lists.
 pub fn job_in_brief(reports: &[Report]) -> String {
     draw(reports, summary, MOST_IN_BRIEF)
 }

@@ -10,7 +10,7 @@ use super::runs::Run;
 
 pub struct Gpu<'a> {
     pub host: &'a str,
-    /// As the first of its tenants saw it.
+    /// The device, as the first of the processes on it saw it.
     pub device: &'a Device,
     /// Largest first.
     pub tenants: Vec<Tenant<'a>>,

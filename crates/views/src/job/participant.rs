@@ -30,9 +30,9 @@ impl Fate {
 }
 
 pub struct Participant<'a> {
-    /// The one that tells most.
+    /// The process's report that tells most.
     pub report: &'a Report,
-    /// Of that one, among all that were read.
+    /// That report's index among all that were read.
     pub index: usize,
     pub reports: usize,
     pub started_ms: u64,

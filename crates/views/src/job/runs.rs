@@ -71,7 +71,7 @@ impl<'a> Run<'a> {
     }
 }
 
-/// The one that was seen last comes last.
+/// The runs, with the one that was seen last at the end.
 pub fn runs(reports: &[Report]) -> Vec<Run<'_>> {
     let mut runs: Vec<Run> = Vec::new();
     for member in members(reports) {

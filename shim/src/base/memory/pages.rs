@@ -23,7 +23,7 @@ impl Pages {
         Some(Pages { start: start.try_into().ok()?, bytes })
     }
 
-    /// They keep their content, and may move. Returns whether it worked.
+    /// The pages keep their content, and may move. Returns whether it worked.
     pub fn resize(&mut self, bytes: usize) -> bool {
         if self.bytes == 0 {
             return Pages::map(bytes).map(|pages| *self = pages).is_some();

@@ -56,13 +56,13 @@ impl Reserve {
         }
     }
 
-    /// For a caller that can do without.
+    /// Pages for a caller that can do without them.
     pub fn lend(&mut self, bytes: usize) -> Option<Pages> {
         IS_FULL.store(false, Relaxed);
         (self.standing.bytes >= bytes.saturating_add(LAST_BYTES)).then(|| self.standing.split_off(bytes))?
     }
 
-    /// For an allocation that the kernel has refused.
+    /// Pages for an allocation that the kernel has refused.
     pub fn take(&mut self, bytes: usize) -> Option<Pages> {
         let from_a_spare = self.spares.iter_mut().flatten().find_map(|spare| spare.split_off(bytes));
         from_a_spare.or_else(|| self.lend(bytes)).or_else(|| {

@@ -19,12 +19,12 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// The watcher's side.
 #[derive(Default)]
-pub struct Excuses {
+pub struct BoundedBuffers {
     allowance: Allowance,
     asked: Option<Instant>,
 }
 
-impl Excuses {
+impl BoundedBuffers {
     /// Whether this much growth is accounted for, or may yet be.
     pub fn cover(&mut self, sampler: &Sampler, risen: u64, room: u64) -> bool {
         let config = &SETTINGS.config;

@@ -10,7 +10,7 @@ use whyoom_track::stack::Stack;
 
 use super::owner::is_owner;
 use super::reports::publish_sketch;
-use super::thread::Thread;
+use super::thread::ThreadCounts;
 use crate::base::locks::try_lock_for;
 use crate::base::per_process::PerProcess;
 use crate::base::{guard, memory};
@@ -68,7 +68,7 @@ fn settle(is_the_cause: impl FnOnce(&Provisional) -> bool) -> bool {
         drop(recent);
         memory::on_own_stack(|| publish_sketch(held.sketch))
     };
-    let recent = RECENT.get().filter(|_| is_owner() && !Thread::own().is_locked_out());
+    let recent = RECENT.get().filter(|_| is_owner() && !ThreadCounts::own().is_locked_out());
     recent.and_then(|recent| guard::protect(|| settle(recent))?).is_some()
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use whyoom_explain::assemble::{Refusal, Sketch, Sketcher};
 use whyoom_explain::host::alarms::{Alarms, Work};
-use whyoom_explain::host::monitor::{Monitor, Reading};
+use whyoom_explain::host::monitor::{HostReading, Monitor};
 use whyoom_explain::probes::process;
 use whyoom_explain::probes::procfs::Status;
 use whyoom_explain::stored::state::{Freshness, Home, Identity, State, Upkeep};
@@ -14,7 +14,7 @@ use whyoom_report::{Host, Reason};
 use whyoom_track::config::Fault;
 use whyoom_track::time::Time;
 
-use super::buffers::Excuses;
+use super::buffers::BoundedBuffers;
 use super::reports::{finish, publish};
 use super::sampler::{SAMPLER, Sampler};
 use super::state_file::{self, Keeper};
@@ -31,11 +31,11 @@ const TIME_FOR_PROBES: Duration = Duration::from_micros(500);
 pub struct Lookout {
     monitor: Monitor,
     alarms: Alarms,
-    excuses: Excuses,
+    buffers: BoundedBuffers,
     sketcher: Sketcher,
     identity: Identity,
     freshness: Freshness,
-    /// From the first state on.
+    /// Where the state is kept. `None` until the first is written.
     keeper: Option<Keeper>,
     home: Option<Home>,
     work: Work,
@@ -57,7 +57,7 @@ pub fn tick() -> bool {
         return false;
     }
     let room = lookout.monitor.host.limit.as_ref().map_or(0, |limit| limit.room());
-    let is_excused = |risen| lookout.excuses.cover(sampler, risen, room);
+    let is_excused = |risen| lookout.buffers.cover(sampler, risen, room);
     let reason = lookout.alarms.check(&mut lookout.monitor, &SETTINGS.config, lookout.work, is_excused);
     if reason.is_some() {
         lookout.freshness.lost();
@@ -82,7 +82,7 @@ impl Lookout {
         let (start_folder, started) = (SETTINGS.start_folder.clone(), SETTINGS.started);
         Lookout {
             alarms: Alarms::default(),
-            excuses: Excuses::default(),
+            buffers: BoundedBuffers::default(),
             sketcher: Sketcher { process: process::as_started(), start_folder, started, lines: Default::default() },
             identity: Identity::own(monitor.tree.ancestors.clone()),
             freshness: Freshness::default(),
@@ -121,7 +121,7 @@ impl Lookout {
         })?;
         sampler.watcher.set_mark(live + stages::arenas(), (status.resident() / 25).max(2 * MIB));
         let (unsampled_objects, idle_in_arenas) = objects::unsampled_and_idle(objects);
-        let reading = Reading {
+        let reading = HostReading {
             now,
             status,
             piles,

@@ -9,7 +9,7 @@ use whyoom_report::Source;
 use super::failure;
 use super::sampler::{FILTER, SAMPLER};
 use super::samples::{freeing, taken};
-use super::thread::{THREAD, Thread};
+use super::thread::{THREAD, ThreadCounts};
 use crate::loader::real::Next;
 
 pub static MALLOC: Next = Next::starting_at(c"malloc", first_malloc as *mut ());
@@ -66,7 +66,7 @@ extern "C" fn before_free(address: usize) {
 fn after(call: &'static str, bytes: usize, address: usize, caller: usize) -> usize {
     if address == 0 {
         failure::of_allocation(call, bytes, caller);
-    } else if !Thread::own().heap.passes(bytes) {
+    } else if !ThreadCounts::own().heap.passes(bytes) {
         taken(Source::Malloc, address, bytes, caller);
     }
     address

@@ -10,7 +10,7 @@ use whyoom_track::sampling::heap::Sample;
 use super::malloc::Row;
 use super::sampler::{SAMPLER, enter};
 use super::samples::taken;
-use super::thread::Thread;
+use super::thread::ThreadCounts;
 use super::{callers, failure, objects, probes, stages};
 use crate::base::arch::Entry;
 use crate::base::errno::Errno;
@@ -94,7 +94,7 @@ extern "C" fn map<const KIND: u8>(
     let address = unsafe { MMAP.get::<Mmap>()(at, bytes, rights, flags, file, offset) };
     let count = |source| {
         let bytes = bytes.next_multiple_of(PAGE);
-        if !Thread::own().heap.passes(bytes) {
+        if !ThreadCounts::own().heap.passes(bytes) {
             taken(source, address, bytes, 0);
         }
     };

@@ -40,7 +40,7 @@ use crate::python::{Listener, tell_of_freed_code};
 use crate::watch;
 use owner::OWNER;
 use sampler::{FILTER, SAMPLER, SAMPLING, forget_code, sampler};
-use thread::Thread;
+use thread::ThreadCounts;
 
 pub struct HostRam;
 
@@ -70,11 +70,11 @@ impl watch::Part for HostRam {
 
     /// Until the handler after the fork, other libraries' handlers may run in a child that has not abandoned the locks.
     fn before_fork(&self) {
-        Thread::own().lock_out(true);
+        ThreadCounts::own().lock_out(true);
     }
 
     fn in_parent(&self) {
-        Thread::own().lock_out(false);
+        ThreadCounts::own().lock_out(false);
     }
 
     fn in_child(&self) {
@@ -89,7 +89,7 @@ impl watch::Part for HostRam {
             state_file::in_child();
             children::in_child();
         }
-        Thread::own().in_child();
+        ThreadCounts::own().in_child();
     }
 
     fn on_uncaught_exception(&self, words: &str) {

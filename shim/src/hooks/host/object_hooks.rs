@@ -11,7 +11,7 @@ use whyoom_report::Source;
 use super::object_allocator::{Allocator, Hooks, LARGEST_IN_AN_ARENA, PYTHONS, is_foreign, is_free_wrapped};
 use super::sampler::{FILTER, SAMPLING, enter};
 use super::samples::{freeing, record};
-use super::thread::{OBJECT_COUNT, THREAD, Thread};
+use super::thread::{OBJECT_COUNT, THREAD, ThreadCounts};
 
 pub static HOOKS: Hooks =
     Hooks { functions: [memory::HOOKS, objects::HOOKS], originals: [memory::ORIGINALS, objects::ORIGINALS] };
@@ -48,14 +48,14 @@ domain!(objects, 1);
 /// The call is made last where it can be, so that the hook leaves no frame.
 #[inline(always)]
 fn counted<const DOMAIN: usize>(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    if Thread::own().objects.passes(bytes) { call() } else { sampled::<DOMAIN>(bytes, call) }
+    if ThreadCounts::own().objects.passes(bytes) { call() } else { sampled::<DOMAIN>(bytes, call) }
 }
 
 /// The count is of the sizes asked for, large ones too, so that the hooks need neither round nor compare.
 #[cold]
 #[inline(never)]
 fn sampled<const DOMAIN: usize>(bytes: usize, call: impl FnOnce() -> usize) -> usize {
-    let (weight, mut address) = (Thread::own().objects.weigh(bytes as u64, SAMPLING.width.load(Relaxed)), call());
+    let (weight, mut address) = (ThreadCounts::own().objects.weigh(bytes as u64, SAMPLING.width.load(Relaxed)), call());
     if weight > 0 && address != 0 && bytes <= PYTHONS.largest.load(Relaxed) {
         let rounded = (bytes as u64).next_multiple_of(16);
         let weight = u128::from(weight) * u128::from(rounded) / bytes as u128;
@@ -72,7 +72,8 @@ fn sampled<const DOMAIN: usize>(bytes: usize, call: impl FnOnce() -> usize) -> u
 /// it back when it shrinks. Returns whether both calls came to the shim's hooks, as its `free` then will.
 fn move_to_the_heap(domain: usize, address: &mut usize, bytes: usize) -> bool {
     let resize = |address: &mut usize, bytes| {
-        let (resized, counted) = Thread::own().heap.apart(|| (HOOKS.original(domain).realloc)(0, *address, bytes));
+        let (resized, counted) =
+            ThreadCounts::own().heap.apart(|| (HOOKS.original(domain).realloc)(0, *address, bytes));
         if resized != 0 {
             *address = resized;
             PYTHONS.is_foreign.fetch_or(counted < bytes as u64, Relaxed);
@@ -97,7 +98,7 @@ pub extern "C" fn realloc<const DOMAIN: usize>(context: usize, old: usize, bytes
     counted::<DOMAIN>(bytes, move || (HOOKS.original(DOMAIN).realloc)(context, old, bytes))
 }
 
-/// Apart, so that the usual way saves no registers.
+/// A function of its own, so that a `realloc` of any other block saves no registers.
 #[cold]
 #[inline(never)]
 extern "C" fn realloc_of_a_sample<const DOMAIN: usize>(context: usize, old: usize, bytes: usize) -> usize {

@@ -9,7 +9,7 @@ use whyoom_track::sampling::heap::{Filter, Heap, NARROWEST};
 
 use super::callers;
 use super::owner::is_owner;
-use super::thread::{self, Thread};
+use super::thread::{self, ThreadCounts};
 use super::watcher::Watcher;
 use crate::base::errno::Errno;
 use crate::base::per_process::PerProcess;
@@ -18,13 +18,13 @@ use crate::loader;
 use crate::stacks::Stacks;
 
 #[derive(Default)]
-pub struct Question {
+pub struct BufferQuestion {
     pub(super) is_to_be_passed_on: AtomicBool,
     pub(super) answer: Mutex<Option<Vec<Buffer>>>,
 }
 
 /// The frames that stacks may have before those of freed blocks are swept out.
-const ROOM_FOR_FRAMES: usize = 50_000;
+const FRAMES_BEFORE_A_SWEEP: usize = 50_000;
 
 pub static FILTER: Filter = Filter::new();
 
@@ -46,7 +46,7 @@ pub struct Sampler {
     pub(super) stacks: Stacks,
     pub(super) watcher: Watcher,
 
-    pub(super) question: Question,
+    pub(super) question: BufferQuestion,
     /// Set at the first use of CUDA, with the rank that the job has by then.
     pub(super) cuda: OnceLock<Option<u32>>,
 }
@@ -56,10 +56,10 @@ pub fn sampler() -> Option<&'static Sampler> {
         memory::prepare().then_some(())?;
         let sampler = SAMPLER.start(Sampler {
             heap: Mutex::new(Heap::new(&FILTER, thread::seed())),
-            stacks: Stacks::with_room_for(ROOM_FOR_FRAMES),
+            stacks: Stacks::sweeping_at(FRAMES_BEFORE_A_SWEEP),
             watcher: Watcher::new(*SAMPLING.tick.get()?),
 
-            question: Question::default(),
+            question: BufferQuestion::default(),
             cuda: OnceLock::new(),
         });
         Some(sampler.0)
@@ -68,7 +68,7 @@ pub fn sampler() -> Option<&'static Sampler> {
 
 /// Runs the shim's own code from a hook, unless the hook was reached from a place where that is not safe.
 pub fn enter(caller: usize, work: impl FnOnce()) {
-    let is_safe = !callers::is_unsafe(caller) && !Thread::own().is_locked_out() && !loader::is_listing();
+    let is_safe = !callers::is_unsafe(caller) && !ThreadCounts::own().is_locked_out() && !loader::is_listing();
     if SAMPLING.is_on.load(Acquire) && is_safe {
         guard::protect(|| (SAMPLER.get().is_none() || (is_owner() && memory::prepare())).then(work));
     }
@@ -82,7 +82,7 @@ impl Sampler {
             return None;
         }
         let locked = || self.heap.lock().ok().map(|mut heap| work(&mut heap));
-        Thread::own().locking_out(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked)).ok())??
+        ThreadCounts::own().locking_out(|| std::panic::catch_unwind(std::panic::AssertUnwindSafe(locked)).ok())??
     }
 }
 

@@ -7,16 +7,16 @@ use whyoom_track::config::Fault;
 use whyoom_track::sampling::heap::Sample;
 
 use super::sampler::{SAMPLER, SAMPLING, enter};
-use super::thread::Thread;
+use super::thread::ThreadCounts;
 use super::{buffers, objects, stages};
 use crate::base::faults;
 use crate::base::settings::now;
 
-/// For a block that has not got past the thread's count.
+/// Weighs a block that has used up the thread's count, and samples it if it has a weight.
 #[cold]
 #[inline(never)]
 pub fn taken(source: Source, address: usize, bytes: usize, caller: usize) {
-    let weight = Thread::own().heap.weigh(bytes as u64, SAMPLING.width.load(Relaxed));
+    let weight = ThreadCounts::own().heap.weigh(bytes as u64, SAMPLING.width.load(Relaxed));
     if weight > 0 {
         enter(caller, || record(source, address, bytes as u64, weight));
     }
@@ -41,7 +41,7 @@ pub fn record(source: Source, address: usize, bytes: u64, weight: u64) {
 
 /// Before the block is given back, since another thread may then get its address.
 ///
-/// The loader frees memory while it updates thread-local storage, so this uses none but `Thread`, except for an object.
+/// The loader frees memory while it updates thread-local storage, so this uses none but `ThreadCounts`, except for an object.
 #[cold]
 #[inline(never)]
 pub fn freeing(address: usize) -> Option<Sample> {

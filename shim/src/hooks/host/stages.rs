@@ -16,7 +16,7 @@ pub const BEFORE_WATCHING: u64 = 32 * MIB;
 const NANOSECONDS_BETWEEN_LOOKS: u64 = 250_000;
 const FAULTS_BETWEEN_LOOKS: u64 = 128;
 
-/// Of the process, when it was last read.
+/// The size of the process when it was last read.
 struct Size {
     latest_look: AtomicU64,
     faults: AtomicU64,

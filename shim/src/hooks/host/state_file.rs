@@ -18,10 +18,10 @@ use crate::base::threads::wait_until;
 /// The disk may hang, and the job must end all the same.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
-/// What is known of this process's own.
+/// What is known of this process's own state file.
 struct File {
     exists: AtomicBool,
-    /// For a file system that keeps no sticky bit.
+    /// whyoom marks its folders with the sticky bit, which some file systems do not keep.
     has_made_the_folder: AtomicBool,
     is_writing: AtomicBool,
     no_writes_until: AtomicU64,
@@ -69,7 +69,7 @@ impl StatePath {
         rustix::fs::lstat(self.text()).ok()
     }
 
-    /// Not a file that an earlier process with that id has left.
+    /// Whether this process's run wrote it. An earlier process with that id may have left a file.
     fn is_new(&self) -> bool {
         let started = SETTINGS.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() as i64;
         self.about().is_some_and(|about| about.st_mtime >= started - 1)
@@ -87,7 +87,7 @@ impl StatePath {
         start == GROWING
     }
 
-    /// With the folders that whyoom made, if they are then empty.
+    /// Removes the file, and the folders that whyoom made if they are then empty.
     fn remove(mut self) {
         let (mut is_gone, mut is_ours) =
             (rustix::fs::unlink(self.text()).is_ok(), FILE.has_made_the_folder.load(SeqCst));
@@ -169,7 +169,7 @@ pub fn remove_for_good() {
     remove_until(u64::MAX);
 }
 
-/// Before a call that ends the process unless it fails.
+/// Removes the state before a call that ends the process unless it fails.
 pub fn remove_for_a_moment() {
     remove_until(now().0 + 500_000_000);
 }

@@ -8,10 +8,10 @@ use crate::base::arch;
 
 per_thread! {
     // SAFETY: all zeros is a thread that has counted nothing.
-    pub static THREAD: Thread = unsafe { std::mem::zeroed() };
+    pub static THREAD: ThreadCounts = unsafe { std::mem::zeroed() };
 }
 #[repr(C)]
-pub struct Thread {
+pub struct ThreadCounts {
     /// First, where the hooks in assembly expect it.
     pub heap: Count,
     /// The large requests among CPython's go on to `malloc`, and would take half of its samples if they shared a count.
@@ -22,7 +22,7 @@ pub struct Thread {
 #[repr(transparent)]
 pub struct Count(Cell<Stride>);
 
-pub const OBJECT_COUNT: usize = std::mem::offset_of!(Thread, objects);
+pub const OBJECT_COUNT: usize = std::mem::offset_of!(ThreadCounts, objects);
 
 const _: () = assert!(std::mem::offset_of!(Stride, left) == 0);
 
@@ -51,9 +51,9 @@ impl Count {
     }
 }
 
-impl Thread {
+impl ThreadCounts {
     #[inline(always)]
-    pub fn own() -> &'static Thread {
+    pub fn own() -> &'static ThreadCounts {
         // SAFETY: the cell is never set as a whole. It lasts as long as the thread, which a reference to cells cannot leave.
         unsafe { &*THREAD.as_ptr() }
     }

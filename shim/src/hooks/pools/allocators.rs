@@ -120,6 +120,6 @@ pub enum Trust {
     Unverified,
     /// With the addresses of the methods through which it is asked.
     Trusted([usize; 3]),
-    /// Its regions are shown whole.
+    /// Its figures made no sense, so its regions are shown whole.
     Doubted,
 }

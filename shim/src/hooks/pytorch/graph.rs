@@ -92,7 +92,7 @@ impl Graphs {
     }
 }
 
-/// They end at the first 0.
+/// The thread's saved inputs, which end at the first 0.
 fn inputs() -> &'static [Cell<u64>] {
     Cell::<[u64]>::as_slice_of_cells(INPUTS.0())
 }

@@ -25,7 +25,7 @@ enum Layout {
 
 type Getter = extern "C" fn() -> *const [usize; 2];
 
-/// In this release of TensorFlow.
+/// Where this release of TensorFlow keeps the running op's name.
 struct Found {
     getter: OnceLock<Option<Getter>>,
     layout: OnceLock<Option<Layout>>,

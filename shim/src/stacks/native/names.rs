@@ -24,7 +24,7 @@ struct Known {
 
 struct Listed {
     start: usize,
-    /// As the loader has it. `None` for the executable.
+    /// The module's path, as the loader has it. `None` for the executable.
     name: Option<PathBuf>,
     build_id: Option<Vec<u8>>,
 }

@@ -2,7 +2,7 @@
 
 use whyoom_report::{Frame, MemoryKind, Report};
 
-/// As many as style.css has.
+/// As many colours as style.css has.
 const COLOURS: usize = 9;
 
 /// A kind of memory, and the device if it is on one.

@@ -11,7 +11,7 @@ use crate::job::Fate;
 
 #[derive(Serialize)]
 pub struct View<'a> {
-    /// In the list of reports.
+    /// Its name in the list of reports.
     name: String,
     trigger: &'static str,
     /// Also a class in style.css.

@@ -1,4 +1,4 @@
-// Figures, as src/units.rs prints them.
+// Figures, as crates/report/src/units.rs prints them.
 
 const DECIMALS = [0, 1, 2].map(
   (digits) =>
