@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 from dev.cache import TARGET, build
@@ -13,8 +14,15 @@ def pytest_sessionstart(session):
         build("debug")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """By far the longest test goes first, so that the others run beside it."""
+    counts = Counter()
+    for item in items:
+        if (usual := item.get_closest_marker("wide_after")) and not item.get_closest_marker("wide"):
+            counts[item.function] += 1
+            if counts[item.function] > usual.args[0]:
+                item.add_marker(pytest.mark.wide)
+    # By far the longest test goes first, so that the others run beside it.
     items.sort(key=lambda item: item.path.name != "test_install.py")
 
 

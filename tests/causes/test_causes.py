@@ -21,6 +21,7 @@ def test_the_first_finding_names_the_cause_the_line_and_the_holder(run, case):
 
 
 @pytest.mark.parametrize("case", usually(one_of_each(CORPUS, lambda it: it.cause), CORPUS), ids=str)
+@pytest.mark.wide_after(2)
 def test_the_advice_cures_it(run, case):
     result = run(*command(run, case), "fixed", **case.fixed_settings)
     assert result.status == 0, result.stderr
@@ -30,7 +31,7 @@ def test_the_advice_cures_it(run, case):
         assert result.is_silent(), result.stderr
 
 
-@pytest.mark.parametrize(("release", "allocator"), SETUPS[1:])
+@pytest.mark.parametrize(("release", "allocator"), usually(SETUPS[1:2], SETUPS[1:]))
 @pytest.mark.parametrize(
     "name",
     usually(
@@ -38,11 +39,13 @@ def test_the_advice_cures_it(run, case):
         ["recurrent_state", "custom_function", "validation_in_training", "growing_concatenation", "wide_lookup"],
     ),
 )
+@pytest.mark.wide_after(1)
 def test_other_releases_and_allocators_give_the_same_answer(run, name, release, allocator):
     check(run(*command(run, BY_NAME[name], release), PYTORCH_CUDA_ALLOC_CONF=allocator), BY_NAME[name])
 
 
 @pytest.mark.parametrize("name", ["modest_training", "modest_solver"])
+@pytest.mark.wide_after(1)
 def test_a_rank_of_the_same_job_is_on_the_wrong_device_and_any_other_is_a_stranger(run, name):
     job = {"MASTER_PORT": "29500", "RANK": "3"}
     with subprocess.Popen([sys.executable, "-c", "input()"], env=job, stdin=subprocess.PIPE) as other:
@@ -72,6 +75,7 @@ def test_in_a_container_another_process_is_only_likely(run, mode):
         ("async_scratch", 2 * MIB, "site"),
     ],
 )
+@pytest.mark.wide_after(1)
 def test_the_first_warning_has_the_rate_and_foresees_the_end(run, name, bytes_per_step, step_kind):
     result = run(*command(run, BY_NAME[name]))
     warned, failed = (result.reports(trigger)[0]["findings"][0]["rise"] for trigger in ["growth", "oom"])
@@ -80,7 +84,8 @@ def test_the_first_warning_has_the_rate_and_foresees_the_end(run, name, bytes_pe
     assert warned["steps"] + warned["steps_left"] == pytest.approx(failed["steps"], rel=0.1)
 
 
-@pytest.mark.parametrize("release", usually(["2.16"], PYTORCHES))
+@pytest.mark.parametrize("release", PYTORCHES)
+@pytest.mark.wide
 def test_what_does_not_fit_is_split_and_the_bound_is_a_true_one(run, release):
     report = run(*command(run, BY_NAME["optimiser_state"], release)).report("oom")
     [finding], [gpu] = report["findings"], report["devices"]
@@ -105,6 +110,7 @@ def test_a_cap_from_the_environment_is_named_as_it_was_set(run):
     assert "per_process_memory_fraction in PYTORCH_ALLOC_CONF" in result.report("oom")["findings"][0]["fix"]
 
 
+@pytest.mark.wide
 def test_what_is_on_already_is_not_advised(run):
     fix = run(*command(run, BY_NAME["deep_residual"]), "fixed", SIM_MIB=300).report("oom")["findings"][0]["fix"]
     assert "smaller batch" in fix and "checkpoint" not in fix
@@ -113,7 +119,8 @@ def test_what_is_on_already_is_not_advised(run):
         assert "(fragmentation)" in result.stderr and ("expandable_segments:True in" in result.stderr) != bool(settings)
 
 
-@pytest.mark.parametrize(("release", "allocator"), usually(SETUPS[:1], SETUPS))
+@pytest.mark.parametrize(("release", "allocator"), SETUPS)
+@pytest.mark.wide
 def test_healthy_jobs_that_climb_are_silent_one_after_another(run, release, allocator):
     result = run(pytorch(release), PROGRAMS / "causes/healthy.py", "everything", PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.status == 0 and result.is_silent(), result.stderr

@@ -3,9 +3,9 @@
 import subprocess
 
 import pytest
-from cases import CUPY, JAX, NUMBA, SHARE, TENSORS, TF, TF_ASYNC
+from cases import JAX, NUMBA, SHARE, TENSORS, TF, TF_ASYNC
 from cases import OTHER_FRAMEWORKS as CORPUS
-from corpus import Case, check, command, one_of_each
+from corpus import Case, check, command
 from dev.packages import JAXES, jax, pytorch, site_packages, tensorflow
 from harness import MIB, PROGRAMS, line_of, pool, usually
 
@@ -17,7 +17,7 @@ def each_case(usual):
     return pytest.mark.parametrize("case", usually(usual, CORPUS), ids=lambda case: f"{case.file}-{case}")
 
 
-@each_case([case for case in CORPUS if case.file in [CUPY, NUMBA] or case.warns or case.cause == "oversized-request"])
+@each_case([case for case in CORPUS if case.file in [JAX, NUMBA] and case.warns])
 def test_the_first_finding_names_the_cause_and_the_line(run, case):
     result = run(*command(run, case), **case.settings)
     check(result, case)
@@ -31,13 +31,15 @@ def test_the_first_finding_names_the_cause_and_the_line(run, case):
         assert report["findings"][0]["rise"]["bytes_per_step"] == pytest.approx(8 * MIB, rel=0.05)
 
 
-@each_case(one_of_each(CORPUS, lambda case: case.file))
+@each_case([BY_NAME["kept_results"]])
+@pytest.mark.wide_after(1)
 def test_the_advice_cures_it(run, case):
     result = run(*command(run, case), "fixed", **case.fixed_settings)
     assert result.status == 0 and result.is_silent(), result.stderr
 
 
 @pytest.mark.parametrize("file", [TF, JAX])
+@pytest.mark.wide
 def test_building_loading_and_training_are_not_growth(run, file):
     result = run(*command(run, Case(file, "healthy", "")), SIM_MIB=1500, WHYOOM_AT_EXIT=1)
     assert result.status == 0 and [report["trigger"] for report in result.reports()] == ["exit"], result.stderr
@@ -79,6 +81,7 @@ def test_jaxs_usual_share_is_no_cause_but_the_fix_offers_more(run):
         pytest.param("tensorflow", tensorflow, "TF_FORCE_GPU_ALLOW_GROWTH=true", marks=pytest.mark.wide),
     ],
 )
+@pytest.mark.wide
 def test_preallocation_starves_pytorch_and_the_setting_cures_it(run, name, python, cure):
     both = {"PYTHONPATH": site_packages(pytorch())}
     report = run(python(), STARVED, name, **both).report("oom")
@@ -102,6 +105,7 @@ def test_another_pools_idle_memory_does_not_make_holes_a_cause(run):
     assert [finding["cause"] for finding in report["findings"]] == ["starved-by-pool"]
 
 
+@pytest.mark.wide
 def test_a_program_on_libtorch_is_told_its_own_line(run):
     torch, program = site_packages(pytorch()) / "torch", run.folder / "libtorch"
     libraries = [f"-L{torch}/lib", f"-Wl,-rpath,{torch}/lib,--no-as-needed,--allow-shlib-undefined"]

@@ -25,7 +25,7 @@ PATHS = {
 PYTHONS = {"3.9": pytorch_on_oldest_python, "3.11": lambda: pytorch("2.2"), "3.12": pytorch, "3.14": trainers}
 
 
-@pytest.mark.parametrize("version", usually(["3.11", "3.12"], PYTHONS))
+@pytest.mark.parametrize("version", usually(["3.12"], PYTHONS))
 def test_paths_read_as_code_and_the_walk_runs_none_of_the_jobs(run, version):
     result = run(PYTHONS[version](), SCRIPT, *PATHS, "under_a_long_path", "while_threads_churn", WHYOOM_GROWTH="off")
     assert result.status == 0, result.stderr
@@ -37,6 +37,7 @@ def test_paths_read_as_code_and_the_walk_runs_none_of_the_jobs(run, version):
     assert len(long) == 100 and long.startswith("nest['level']") and long.endswith("['level'] in under_a_long_path()")
 
 
+@pytest.mark.wide
 def test_a_huge_heap_cuts_the_walk_short_and_still_gives_the_holder(run):
     result = run(pytorch(), SCRIPT, "beside_millions_of_objects", WHYOOM_GROWTH="off")
     assert json.loads(result.stdout)["beside_millions_of_objects"].startswith("history")
@@ -55,6 +56,7 @@ def test_it_can_be_switched_off(run):
     assert "(accumulating-tensors)" in result.stderr and "held by" not in result.stderr
 
 
+@pytest.mark.wide_after(1)
 def test_a_panic_in_the_walk_leaves_the_report_and_the_job(each_build):
     result = each_build(pytorch(), SCRIPT, "in_a_local", WHYOOM_FAULT="holder", WHYOOM_GROWTH="off")
     found = json.loads(result.stdout)

@@ -24,6 +24,7 @@ def assert_is_the_known_leak(report, line):
 @pytest.mark.parametrize(
     "how", ["malloc", "calloc", "realloc", "aligned_alloc", "posix_memalign", "new", "large", "mmap"]
 )
+@pytest.mark.wide_after(2)
 def test_a_known_leak_is_estimated_within_a_tenth(run, heap, how):
     with started(run, heap, how) as job:
         assert_is_the_known_leak(job.ready().kill(), marked(HEAP, how))
@@ -32,6 +33,7 @@ def test_a_known_leak_is_estimated_within_a_tenth(run, heap, how):
 @pytest.mark.parametrize("order", ["{allocator}:{shim}", "{shim}:{allocator}"], ids=["before", "after"])
 @pytest.mark.parametrize("how", ["malloc", "new", "mmap"])
 @pytest.mark.parametrize("name", HOST_ALLOCATORS)
+@pytest.mark.wide_after(2)
 def test_it_is_the_same_with_another_allocator(run, heap, name, how, order):
     allocator = host_allocator(name) or pytest.skip(f"{name} is not installed")
     with started(run, heap, how, LD_PRELOAD=order.format(allocator=allocator, shim=run.shim)) as job:
@@ -47,6 +49,7 @@ def test_a_library_that_is_loaded_later_is_seen_behind_another_allocator(run):
 
 
 @pytest.mark.parametrize("version", ["3.9", "3.12", "3.14", "3.14t"])
+@pytest.mark.wide_after(1)
 def test_small_objects_are_blamed_on_the_line_that_keeps_them(run, version):
     with started(run, python(version), LEAKS, "objects") as job:
         report = job.grown_to(160).kill()
@@ -55,6 +58,7 @@ def test_small_objects_are_blamed_on_the_line_that_keeps_them(run, version):
 
 
 @pytest.mark.parametrize("lines", [["stays"], ["replaces"], ["stays", "adds"]], ids=str)
+@pytest.mark.wide_after(1)
 def test_the_allocator_is_unwrapped_once_objects_are_loaded_and_their_lines_stay_right(run, lines):
     with started(run, python("3.12"), STEADY, "loads_objects", lines[-1]) as job:
         report = job.ready().with_a_fresh_state().kill()
@@ -82,6 +86,7 @@ def test_objects_whose_frees_would_not_be_seen_are_not_sampled(run):
         ("graphs", pytorch, 700, "x.item()"),
     ],
 )
+@pytest.mark.wide_after(1)
 def test_a_leak_in_python_gets_its_line_and_its_fix(run, name, interpreter, mib, advice):
     with started(run, interpreter(), LEAKS, name) as job:
         report = job.grown_to(mib).kill()
@@ -99,6 +104,7 @@ def test_holes_in_the_heap_are_fragmentation(run, heap):
 
 
 @pytest.mark.parametrize("how", ["pinned", "registered"])
+@pytest.mark.wide_after(1)
 def test_pinned_memory_that_piles_up_is_counted_once(run, how):
     with started(run, pytorch(), LEAKS, how, WHYOOM_GROWTH="200MiB") as job:
         report = job.until(job.warnings)[0]
@@ -120,6 +126,7 @@ def test_workers_that_copy_their_parent(run):
     assert (last["host"]["killed_child"], verdict(last)[0]) == (worker, "worker-copy-on-write")
 
 
+@pytest.mark.wide
 def test_a_leak_in_a_worker_is_not_taken_for_copying(run):
     with started(run, pytorch(), LOADER, "Cached", WHYOOM_HOST_LIMIT="900MiB", WHYOOM_GROWTH="off") as job:
         job.until(lambda: any(verdict(it) == ("host-leak", marked(LOADER, "the cache")) for it in job.warnings()))
@@ -127,6 +134,7 @@ def test_a_leak_in_a_worker_is_not_taken_for_copying(run):
 
 
 @pytest.mark.parametrize("mib", [100, 2], ids=["one batch", "kept batches"])
+@pytest.mark.wide_after(1)
 def test_a_loader_that_fills_dev_shm(run, mib):
     with started(run, *unshared(setup=SMALL_SHM), pytorch(), LOADER, "Images", str(mib)) as job:
         assert job.process.wait(120) == 1
@@ -173,6 +181,7 @@ def test_a_leak_is_spoken_of_while_there_is_still_time(run):
 
 
 @pytest.mark.parametrize("job", [["loads_then_works", "0"], ["loads_then_works", "3"], ["fills_and_empties"]], ids=str)
+@pytest.mark.wide_after(1)
 def test_loading_earns_no_warning(run, job):
     result = run(python("3.12"), STEADY, *job, WHYOOM_HOST_LIMIT="1GiB")
     assert result.status == 0 and result.is_silent()
@@ -185,6 +194,7 @@ def test_imports_earn_no_warning(run, tmp_path):
 
 
 @pytest.mark.parametrize("is_import", [True, False], ids=["in an import", "after the imports"])
+@pytest.mark.wide_after(1)
 def test_a_library_that_is_slow_to_load_earns_a_warning_only_outside_imports(run, is_import):
     library = run.compile("host/slow_to_load.c", name="slow.so")
     module = run.folder / "lib/python3/site-packages/heavy.py"

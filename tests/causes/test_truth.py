@@ -25,6 +25,7 @@ def test_a_process_that_nvml_leaves_out_is_found_by_what_is_missing(run, other, 
 
 
 @pytest.mark.parametrize("way", ["a pool's allocator", "{sleeper} {shim}", "{shim} {sleeper}"])
+@pytest.mark.wide_after(1)
 def test_memory_that_is_unmapped_under_its_tensors_counts_for_nothing_and_then_once(run, way):
     is_in_front = "{" in way
     options = ["-DIN_FRONT"] * is_in_front + [device() / "libcuda.so.1"]
@@ -47,6 +48,7 @@ def test_a_refusal_that_pytorch_gets_over_is_no_oom_behind_another_preload(run):
 
 
 @pytest.mark.parametrize(("then", "ooms"), [("runs out", [(3000 * MIB, "fatal")]), ("fails otherwise", [])])
+@pytest.mark.wide_after(1)
 def test_a_probe_of_cudnns_that_the_job_got_over_is_never_its_oom(run, then, ooms):
     run.compile("pytorch/plan_search.cpp", *in_torch(), name="libsearch.so")
     result = run(*misleading("probes_and_then", then))
@@ -83,16 +85,19 @@ def test_pytorchs_driver_error_gets_one_report(run):
 
 
 @pytest.mark.parametrize("job", ["serves", "loads", "generates", "replays 300 400", "replays_on_the_host 600"])
+@pytest.mark.wide_after(1)
 def test_a_healthy_job_that_fills_memory_is_silent(run, job):
     result = run(*misleading(*job.split()), WHYOOM_HOST_LIMIT="1.5GiB" if "host" in job else "off")
     assert result.status == 0 and result.is_silent(), result.stderr
 
 
 @pytest.mark.parametrize("job", ["replays 9000 200", "replays 300 200 leaks"], ids=["no room", "a leak beside it"])
+@pytest.mark.wide_after(1)
 def test_a_bounded_buffer_excuses_only_itself_and_only_if_it_fits(run, job):
     assert run(*misleading(*job.split())).reports("growth")[0]["findings"][0]["cause"] == "accumulating-tensors"
 
 
+@pytest.mark.wide
 def test_nor_on_the_host_one_that_does_not_fit(run):
     result = run(*misleading("replays_on_the_host", "90000"), WHYOOM_HOST_LIMIT="1.5GiB")
     assert result.reports("host")[0]["findings"][0]["cause"] == "host-leak"

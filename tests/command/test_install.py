@@ -12,6 +12,7 @@ import time
 import zipfile
 from pathlib import Path
 
+import pytest
 from dev.cache import ROOT, TARGET, output
 from dev.packages import exports, python
 from dev.users import oldest_glibc, packaging
@@ -118,6 +119,7 @@ def check_on(glibc, folder, whyoom, library):
     assert "<string>:1" in result.stderr
 
 
+@pytest.mark.wide
 def test_a_wheel_pip_from_git_and_cargo_from_git_each_give_a_command_that_works(tmp_path):
     repository, build = repository_of_the_tree(tmp_path / "repository"), cheaply(tmp_path)
     target = copy_of_the_build(build["CARGO_TARGET_DIR"], "*whyoom*")

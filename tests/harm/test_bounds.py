@@ -10,6 +10,7 @@ def vast(run, name, size):
 
 
 @pytest.mark.parametrize(("name", "size", "chunks"), [("deep", 5000, 5001), ("many_lines", 30_000, 30_000)])
+@pytest.mark.wide_after(1)
 def test_deep_stacks_and_many(run, name, size, chunks):
     result = vast(run, name, size)
     report = result.report("oom")
@@ -20,6 +21,7 @@ def test_deep_stacks_and_many(run, name, size, chunks):
     assert "All totals are exact" in report["notes"][0]
 
 
+@pytest.mark.wide
 def test_of_many_caught_ooms_few_are_reported_and_the_fatal_one_always(run):
     result = vast(run, "many_sizes", 1000)
     last = result.reports("oom")[-1]
@@ -28,6 +30,7 @@ def test_of_many_caught_ooms_few_are_reported_and_the_fatal_one_always(run):
 
 
 @pytest.mark.parametrize("mib", [4, 60, 200])
+@pytest.mark.wide_after(1)
 def test_a_report_that_has_no_room_is_skipped_and_the_next_is_made(run, mib):
     result = vast(run, "with_little_room", mib)
     assert result.status == 0 and result.reports("oom")[-1]["request"]["bytes"] == 5000 * MIB, result.stderr

@@ -62,6 +62,7 @@ def test_the_job_sees_the_default_actions_of_its_signals(each_build, job):
         ("writes_to_a_closed_pipe", signal.SIGPIPE),
     ],
 )
+@pytest.mark.wide_after(2)
 def test_a_crash_far_from_any_limit_has_no_memory_cause(run, job, start, how, ending):
     result = (run.bare if start else run)(*start, job, how)
     assert result.status == -ending and result.is_silent(), result.stderr

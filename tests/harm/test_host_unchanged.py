@@ -23,12 +23,14 @@ def test_nor_does_a_large_one_with_the_setting_off(run):
 
 
 @pytest.mark.parametrize("scenario", ["descriptors", "fork_among_threads", "odd_calls", "pthread_exit"])
+@pytest.mark.wide_after(2)
 def test_the_job_behaves_as_it_does_unwatched(each_build, heap, scenario):
     assert each_build.unchanged(heap, scenario).is_silent()
 
 
 @pytest.mark.parametrize("scenario", ["fork_among_threads", "odd_calls", "too_much_for_new"])
 @pytest.mark.parametrize("name", HOST_ALLOCATORS)
+@pytest.mark.wide_after(1)
 def test_and_so_it_does_with_another_allocator(run, heap, name, scenario):
     allocator = host_allocator(name) or pytest.skip(f"{name} is not installed")
     bare, watched = run(heap, scenario, LD_PRELOAD=allocator), run(heap, scenario, LD_PRELOAD=f"{allocator}:{run.shim}")
@@ -45,6 +47,7 @@ def test_python_does_not_warn_of_a_fork_with_threads_and_is_watched_after_it(run
 
 
 @pytest.mark.parametrize("options", ["3.9", "3.12", "3.13", "3.14", "3.12 -Xdev", "3.12 -Xtracemalloc"])
+@pytest.mark.wide_after(1)
 def test_pythons_own_tools_work_beside_the_wrapped_allocator(run, options):
     version, *options = options.split()
     assert run.unchanged(python(version), *options, STEADY, "traces").is_silent()

@@ -26,6 +26,7 @@ def debug(tmp_path):
     return Runner(tmp_path, TARGET / "debug/libwhyoom.so")
 
 
+@pytest.mark.wide_after(1)
 def test_vfork_posix_spawn_and_exec_while_threads_allocate_and_report(each_build, job):
     result = each_build.unchanged(job, "spawn_among_threads")
     assert "failures = 0" in result.stdout and result.stderr.count("Full report") == 2
@@ -103,6 +104,7 @@ def test_a_panic_or_a_failed_allocation_anywhere_in_a_native_job(debug, job, kin
 
 
 @pytest.mark.parametrize("fault", [f"{kind}:{count}" for kind in ["lock", "memory"] for count in [3, 300]])
+@pytest.mark.wide_after(1)
 def test_the_same_in_pythons_allocator(debug, fault):
     command = [python("3.12"), STEADY, "traces"]
     assert_survives(debug(*command, WHYOOM_FAULT=fault), debug.bare(*command))
@@ -122,6 +124,7 @@ runpy.run_path("{PROGRAMS}/autograd_at_exit.py")
 
 
 @pytest.mark.parametrize("fault", ["lock:700", "memory:1500"])
+@pytest.mark.wide_after(1)
 def test_the_same_in_pytorch(debug, fault):
     result = debug(pytorch(), "-c", TRAINER, WHYOOM_HOST="off", WHYOOM_FAULT=fault)
     assert (result.status, result.stdout) == (0, "True\n") and has_stepped_aside(result)
@@ -155,6 +158,7 @@ def test_no_file_holds_a_variable_or_a_secret_argument(run, job):
     assert [json.loads(path.read_text())["process"]["command"][2:] for path in result.files("*.json")] == [shown]
 
 
+@pytest.mark.wide
 def test_64_threads_and_ten_million_operations_end_with_the_devices_own_books(run, job):
     result = run(job, "stress", "10000000", WHYOOM_AT_EXIT=1)
     verdict, *books = result.stdout.splitlines()

@@ -61,6 +61,7 @@ def test_stale_states_are_cleared_and_recent_ones_stay(run):
 
 
 @pytest.mark.parametrize("ending", ["-KILL", "-TERM"])
+@pytest.mark.wide_after(1)
 def test_a_leaking_worker_that_the_jobs_own_watchdog_ends_keeps_its_evidence(run, ending):
     wait = 'while [ $(cut -d" " -f2 /proc/$!/statm) -lt 60000 ]; do sleep 0.05; done'
     result = run("bash", "-c", f"{python('3.12')} {LEAKS} buffers & {wait}; kill {ending} $!; wait; exit 0")
@@ -68,6 +69,7 @@ def test_a_leaking_worker_that_the_jobs_own_watchdog_ends_keeps_its_evidence(run
     assert [verdict(report) for report in shown(run)] == [LEAK]
 
 
+@pytest.mark.wide
 def test_reports_that_their_folder_will_not_take_are_kept_and_only_the_first_goes_to_stderr(run):
     (run.folder / "whyoom-reports").write_text("a file is in the way")
     result = run(pytorch(), PROGRAMS / "pytorch/vast.py", "many_sizes", "3", WHYOOM_DIR="whyoom-reports/x")

@@ -12,7 +12,7 @@ from harness import CLI, MIB, PROGRAMS, adds_up, line_of, live, pool, usually
 
 TF, JAX, CUPY = (f"pools/{name}_traffic.py" for name in ["tensorflow", "jax", "cupy"])
 VERBOSE = {"TF_CPP_MIN_LOG_LEVEL": 0}
-each_cupy = pytest.mark.parametrize("release", ["12", "14"])
+each_cupy = pytest.mark.parametrize("release", usually(["14"], ["12", "14"]))
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
@@ -72,6 +72,7 @@ def all_have_lines(report, chunks, source):
     ],
     ids=str,
 )
+@pytest.mark.wide
 def test_tensorflows_chunks_are_its_own_each_with_op_shape_and_line(run, release, settings):
     result = run(tensorflow(release), PROGRAMS / TF, **VERBOSE, **settings)
     report = result.report("oom")
@@ -99,6 +100,7 @@ def test_tensorflows_chunks_are_its_own_each_with_op_shape_and_line(run, release
     assert pinned["reserved_bytes"] == sum(region["bytes"] for region in report["pinned"])
 
 
+@pytest.mark.wide
 def test_where_threads_wait_at_different_lines_an_op_gets_its_own_line_or_none(run):
     report = run(tensorflow(), PROGRAMS / "pools/two_waiters.py", WHYOOM_SIGNAL="USR2").report("signal")
     sites = [site for site in report["sites"] if site["op"] in ["left", "right"]]
@@ -108,6 +110,7 @@ def test_where_threads_wait_at_different_lines_an_op_gets_its_own_line_or_none(r
     assert all(site["location"]["source"].endswith(f"# {site['op']}") for site in with_lines)
 
 
+@pytest.mark.wide
 def test_tensorflows_pool_of_pinned_memory_is_its_own(run):
     script = """if True:
         import tensorflow as tf
@@ -126,6 +129,7 @@ def test_tensorflows_pool_of_pinned_memory_is_its_own(run):
     assert (pinned[0]["op"], pinned[0]["location"]["line"], pinned[0]["count"]) == ("noise/RandomUniform", 8, 3)
 
 
+@pytest.mark.wide
 def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
     settings = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_CPU_BFC_MEM_LIMIT_IN_MB": 512, "TF_ENABLE_ONEDNN_OPTS": 0}
     script = "import tensorflow as tf; kept = [tf.ones(7 ** n) for n in range(9)]; tf.ones((20_000, 10_000))"
@@ -141,7 +145,7 @@ def test_tensorflows_pool_of_pageable_memory_needs_no_device(run):
 
 
 @pytest.mark.parametrize(
-    ("release", "preallocates"), usually([("0.6", "true"), ("0.12", "false")], list(product(JAXES, ["true", "false"])))
+    ("release", "preallocates"), usually([("0.12", "false")], list(product(JAXES, ["true", "false"])))
 )
 def test_jaxs_chunks_are_its_own_each_with_its_line(run, release, preallocates):
     result = run(jax(release), PROGRAMS / JAX, SIM_DEVICES=2, XLA_PYTHON_CLIENT_PREALLOCATE=preallocates, **VERBOSE)
@@ -160,6 +164,7 @@ def test_jaxs_chunks_are_its_own_each_with_its_line(run, release, preallocates):
 
 
 @pytest.mark.parametrize("release", usually(["0.12"], JAXES))
+@pytest.mark.wide
 def test_a_first_request_that_never_reaches_the_driver_is_put_on_its_own_device(run, release):
     script = """if True:
         import jax, numpy
@@ -172,6 +177,7 @@ def test_a_first_request_that_never_reaches_the_driver_is_put_on_its_own_device(
 
 @pytest.mark.parametrize("release", usually(["0.12"], JAXES))
 @pytest.mark.parametrize(("allocator", "name"), [("platform", "unpooled"), ("cuda_async", "jax")])
+@pytest.mark.wide_after(1)
 def test_jaxs_other_allocators_give_lines_and_their_preallocation_is_no_peak(run, release, allocator, name):
     result = run(
         jax(release), PROGRAMS / JAX, SIM_DEVICES=2, XLA_PYTHON_CLIENT_ALLOCATOR=allocator, WHYOOM_WATERMARK="60%"
@@ -218,6 +224,7 @@ def test_cupys_pool_of_managed_memory_is_on_no_device(run, release):
     )
 
 
+@pytest.mark.wide
 def test_an_unknown_cupy_falls_back_to_regions_and_says_so(run):
     script = """if True:
         from importlib.machinery import ExtensionFileLoader
@@ -251,6 +258,7 @@ def other_xla(run, framework, *options):
 
 
 @pytest.mark.parametrize("framework", ["TensorFlow", "JAX"])
+@pytest.mark.wide_after(1)
 def test_backing_off_and_an_optional_request_are_no_oom(each_build, framework):
     script = other_xla(each_build, framework)
     assert each_build.unchanged(sys.executable, "-c", script, WHYOOM_WATERMARK="200MiB").is_silent()
@@ -276,6 +284,7 @@ def test_an_optional_request_is_reported_after_all_if_the_job_ends_on_it(run):
 
 @pytest.mark.parametrize("framework", ["TensorFlow", "JAX"])
 @pytest.mark.parametrize("change", ["-DOTHER_STATS", "-DOTHER_SIZE", "-DOTHER_FREE", "-s"])
+@pytest.mark.wide_after(2)
 def test_an_unknown_release_falls_back_to_regions_and_says_so(each_build, framework, change):
     script = other_xla(each_build, framework, change) + "print(xla.run_out())"
     result = each_build.unchanged(sys.executable, "-c", script, WHYOOM_AT_EXIT=1)

@@ -18,6 +18,7 @@ PER_THREAD = "-DCUDA_API_PER_THREAD_DEFAULT_STREAM"
 
 @pytest.mark.parametrize("stream", [[], [PER_THREAD]], ids=["legacy", "per-thread"])
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.wide_after(2)
 def test_the_drivers_family_is_seen(run, way, stream):
     result = run.unchanged(run.program("driver_family.c", *stream, major=12), way, WHYOOM_AT_EXIT=1)
     report = result.report("exit")
@@ -32,6 +33,7 @@ def test_the_drivers_family_is_seen(run, way, stream):
 @pytest.mark.parametrize("stream", [[], [PER_THREAD]], ids=["legacy", "per-thread"])
 @pytest.mark.parametrize("way", ["shared", "static", "dlopen"])
 @pytest.mark.parametrize("major", [11, 12, 13])
+@pytest.mark.wide_after(2)
 def test_the_runtimes_family_is_seen(run, major, way, stream):
     options = {
         "shared": [device() / runtime_name(major)],

@@ -75,6 +75,7 @@ def compare(run, built, program, *arguments, **settings):
 
 @pytest.mark.parametrize("level", ["-O0", "-O2"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.wide_after(2)
 def test_the_frames_are_libgccs_and_only_odd_ones_need_it(run, built, level, scenario):
     for name in ["liba.so", "libb.so"]:
         (run.folder / name).symlink_to(built / name)

@@ -22,6 +22,7 @@ def interpreter(version):
 
 
 @pytest.mark.parametrize("version", [*PYTHONS, "system"])
+@pytest.mark.wide_after(2)
 def test_stacks_equal_tracebacks(run, version):
     result = run(interpreter(version), PROGRAMS / "python_stacks.py", WHYOOM_AT_EXIT=1, WHYOOM_GROWTH="off")
     report = result.report("exit")

@@ -11,7 +11,7 @@ from harness import ALLOCATORS, MIB, PROGRAMS, adds_up, frames, line_of, live, p
 each_allocator = pytest.mark.parametrize("allocator", usually(ALLOCATORS[:1], ALLOCATORS))
 each_release_and_allocator = pytest.mark.parametrize(
     ("release", "allocator"),
-    usually([("2.16", ALLOCATORS[0]), ("2.2", ALLOCATORS[2])], list(product(PYTORCHES, ALLOCATORS))),
+    usually([("2.16", ALLOCATORS[0])], list(product(PYTORCHES, ALLOCATORS))),
 )
 
 
@@ -24,7 +24,7 @@ def blames(location, scenario):
     return (location["file"], location["line"]) == (str(PROGRAMS / source), line_of(source, f"# {scenario}"))
 
 
-@pytest.mark.parametrize("release", PYTORCHES)
+@pytest.mark.parametrize("release", usually(["2.16"], PYTORCHES))
 @pytest.mark.parametrize("allocator", [*ALLOCATORS, "max_split_size_mb:24,roundup_power2_divisions:4"])
 def test_every_chunk_and_figure_equals_pytorchs_own(run, release, allocator):
     settings = {"SIM_DEVICES": 2, "SIM_MIB": 4096, "PYTORCH_CUDA_ALLOC_CONF": allocator}
@@ -135,6 +135,7 @@ def test_an_unknown_pytorch_degrades_to_regions_and_says_so(run):
 
 
 @each_allocator
+@pytest.mark.wide
 def test_cudnns_plan_search_is_silent_unless_it_gives_up(run, allocator):
     [torch] = pytorch().parents[1].glob("lib/*/site-packages/torch")
     options = ["-std=c++20", "-I", torch / "include", torch / "lib/libc10.so", "-lstdc++"]
@@ -160,6 +161,7 @@ def test_native_frames_can_be_captured_for_every_chunk(run):
 
 
 @each_release_and_allocator
+@pytest.mark.wide
 def test_healthy_jobs_end_as_they_do_unwatched_and_stay_silent(run, release, allocator):
     result = run.unchanged(*command("healthy.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator)
     assert result.is_silent(), result.stderr

@@ -108,7 +108,8 @@ def test_every_signature_equals_nvidias():
 
 def test_the_types_behind_the_signatures_have_nvidias_sizes():
     aliases = re.findall(r"pub type (\w+) = (u64|c_int);", (SHIM / "types.rs").read_text())
-    constants = re.findall(r"const (CU_\w+): \w+ = (\d+);", "".join(path.read_text() for path in SHIM.glob("*.rs")))
+    texts = [path.read_text() for path in [*SHIM.glob("*.rs"), ROOT / "shim/src/watch/driver.rs"]]
+    constants = re.findall(r"const (CU_\w+): \w+ = (\d+);", "".join(texts))
     assert len(aliases) > 15 and len(constants) > 5
     checks = [f'static_assert(sizeof({name}) == sizeof({C_NAMES[rust]}), "{name}");' for name, rust in aliases]
     checks += [f'static_assert({name} == {value}, "{name}");' for name, value in constants if "PER_THREAD" not in name]

@@ -73,6 +73,7 @@ def test_expandable_segments_are_those_of_pytorchs_own_snapshot(run):
     assert segments(pickle.loads(export(run, "pytorch"))) == segments(theirs)
 
 
+@pytest.mark.wide
 def test_pytorchs_viewer_and_pprof_show_what_pytorch_itself_recorded(run):
     result = run(pytorch(), PROGRAMS / SNAPSHOT, SIM_DEVICES=2)
     stats, files = json.loads(result.stdout), [saved(run, "pytorch"), run.folder / "theirs.pickle"]

@@ -15,6 +15,7 @@ from jobs import LEAKS, STEADY, children, command_of, marked, resident, shown, s
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.wide_after(2)
 def test_a_kill_at_a_random_moment_leaves_a_fresh_report(run, heap, seed):
     with started(run, heap, "forever") as job:
         job.until(lambda: states(run))
@@ -36,6 +37,7 @@ def test_the_state_is_whole_at_every_moment(run, heap):
     assert [report["trigger"] for report in shown(run)] == ["killed"]
 
 
+@pytest.mark.wide
 def test_the_report_has_the_gpu_too(run):
     with started(run, pytorch(), LEAKS, "beside_a_gpu") as job:
         report = job.grown_to(600).kill()
@@ -119,6 +121,7 @@ def with_cgroup(run):
 
 
 @pytest.mark.parametrize(("kills", "words"), [(2, "ended abruptly, by SIGKILL"), (3, "OOM killer ended the job")])
+@pytest.mark.wide_after(1)
 def test_run_prints_the_report_and_blames_the_oom_killer_only_on_the_cgroups_word(run, kills, words):
     start, tree = with_cgroup(run)
     with_own_files = f"mount --bind {tree}/proc/self/cgroup /proc/$$/cgroup"

@@ -2,7 +2,7 @@
 
 import pytest
 from dev.packages import PYTORCHES, pytorch
-from harness import MIB, PROGRAMS, usually
+from harness import MIB, PROGRAMS
 
 
 def job(run, scenario, release="2.16", **settings):
@@ -11,6 +11,7 @@ def job(run, scenario, release="2.16", **settings):
 
 
 @pytest.mark.parametrize("allocator", ["backend:native", "backend:cudaMallocAsync"])
+@pytest.mark.wide_after(1)
 def test_a_batch_size_finder_costs_two_lines(run, allocator):
     result, outcomes = job(run, "finder", PYTORCH_CUDA_ALLOC_CONF=allocator)
     first, last = result.stderr.splitlines()
@@ -18,7 +19,8 @@ def test_a_batch_size_finder_costs_two_lines(run, allocator):
     assert "3.91GiB wanted" in first and f"caught {result.stdout.count('caught')} OOMs and went on" in last
 
 
-@pytest.mark.parametrize("release", usually(["2.16"], PYTORCHES))
+@pytest.mark.parametrize("release", PYTORCHES)
+@pytest.mark.wide
 def test_a_finder_does_not_use_up_the_report_of_the_oom_that_ends_the_job(run, release):
     result, outcomes = job(run, "finder_then_leak", release, WHYOOM_MAX_REPORTS=2)
     assert outcomes == ["caught", "fatal"]
@@ -26,6 +28,7 @@ def test_a_finder_does_not_use_up_the_report_of_the_oom_that_ends_the_job(run, r
     assert "ended the job (accumulating-tensors" in result.stderr.splitlines()[-1]
 
 
+@pytest.mark.wide
 def test_a_fatal_oom_that_repeats_a_caught_one_comes_last(run):
     result, outcomes = job(run, "same_failure_at_last")
     request = result.reports()[-1]["request"]
@@ -44,6 +47,7 @@ def test_a_fatal_oom_that_repeats_a_caught_one_comes_last(run):
         ("ends_a_thread", 0, None),
     ],
 )
+@pytest.mark.wide_after(1)
 def test_the_outcome_is_told_in_the_end_and_only_a_caught_one_goes_without_a_screen(run, scenario, status, outcome):
     result, outcomes = job(run, scenario)
     assert (result.status, outcomes[-1]) == (status, outcome)

@@ -329,7 +329,7 @@ def test_one_chunk_among_a_hundred_thousand_can_be_found(show, leak):
 
 
 def test_the_jobs_own_text_stays_text(show, leak):
-    words = {"schema", "trigger", "memory", "step_kind", "outcome"}
+    words = {"schema", "trigger", "memory", "step_kind", "outcome", "confidence"}
     poison = "".join(HOSTILE) + UNSEEN
 
     def poisoned(value, key=None):
@@ -376,6 +376,7 @@ def test_a_report_from_before_timelines_says_that_it_has_none(show, run, name, l
         ("fail_pinned", "whole regions: 1 chunk. 1.00MiB in use"),
     ],
 )
+@pytest.mark.wide_after(1)
 def test_other_kinds_of_memory_are_drawn(show, run, scenario, expected):
     run(run.program("triggers.c"), scenario)
     assert expected in use_everything(show())
@@ -395,6 +396,7 @@ def test_a_killed_job_has_its_host_memory_and_its_limit(show, run):
     assert "host memory" in use_everything(page)
 
 
+@pytest.mark.wide
 def test_tensorflows_holes_and_its_pools_limit_are_shown(show, run):
     # An OOM would do, but TensorFlow waits 10 s before it gives up.
     job = "import tensorflow as tf; take = lambda mib: tf.zeros(mib << 20, tf.int8)"

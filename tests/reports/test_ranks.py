@@ -59,6 +59,7 @@ def test_under_torchrun_the_first_to_fail_leads_and_those_alike_are_folded(run):
     assert text(run, "--all").count("== The failed request ==") == 4
 
 
+@pytest.mark.wide
 def test_under_torchrun_a_checkpoint_that_every_rank_loads_onto_gpu_0_is_found_even_without_nvml(run):
     result = torchrun(run, "checkpoint", SIM_NVML="empty", WHYOOM_SIGNAL="USR2")
     assert "wrong-device" not in dict(causes(result.report("oom")))
