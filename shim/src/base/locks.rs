@@ -10,11 +10,11 @@
 //! 3. `REPORTER`, for one report.
 //! 4. The loader's, which 2 and 3 take to find symbols. A job's thread may hold it when it reaches a hook, so it waits for
 //!    2 and 3 only for a time (`try_lock_for`).
-//! 5. The short ones, under which no other of these is taken: the ledger (but for its backlog's lanes and the recorder), the known
-//!    stacks, the lanes of bare stacks, the modules' names, the heap's samples in `SAMPLER`,
-//!    the watcher's speech, the answer on buffers,
-//!    and the lists in `RECENT`, `RETRIES`, `PLAN_SEARCH`, `GRAPHS`, `ALLOCATORS`, `VERDICTS` and `WARNINGS`.
-//! 6. The shim's own heap, in `memory`, which any allocation takes.
+//! 5. The short ones, which are never held together: the ledger, the known stacks, the lanes of bare stacks, the modules'
+//!    names, the samples and the answer on buffers in `SAMPLER`, the watcher's speech, and the lists in `RECENT`, `RETRIES`,
+//!    `PLAN_SEARCH`, `GRAPHS`, `ALLOCATORS`, `VERDICTS` and `WARNINGS`.
+//! 6. The backlog's lanes and the recorder, which are taken under the ledger's lock.
+//! 7. The shim's own heap, in `memory`, which any allocation takes.
 
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;

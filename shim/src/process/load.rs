@@ -5,7 +5,7 @@ use super::{endings, escapes, forks};
 use crate::base::{faults, guard, settings, stderr};
 use crate::{loader, watch};
 
-/// Runs in every process that inherits the preload, shells too, so it starts no thread and keeps no file open.
+/// Runs in every process that inherits the preload, shells too, so it starts no thread unless CUDA is in use already.
 /// Other libraries' constructors may reach the hooks before this has run.
 extern "C" fn on_load() {
     loader::on_load();

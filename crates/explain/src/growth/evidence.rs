@@ -20,7 +20,7 @@ const MOST_FOR_EACH: usize = 2;
 const MOST_GROWING_ALONGSIDE: usize = 3;
 /// An evaluation may keep this many times the threshold of a warning.
 const LARGEST_EVALUATION: u64 = 4;
-/// A run's warm-up is one over this, and so on.
+/// The shares of a run, as one over these: its warm-up, the most that a passing climb lasts, and its end.
 const WARM_UP: u64 = 4;
 const PASSING: u64 = 10;
 const END: u64 = 100;
@@ -37,12 +37,15 @@ pub fn is_going_deeper(trend: &Trend, _: &Scene) -> bool {
 }
 
 pub fn is_one_for_each_weight(trend: &Trend, scene: &Scene) -> bool {
+    let loops_over_weights = trend.is_idle || matches!(trend.track.stack.role, Role::Optimiser | Role::Backward);
+    if !loops_over_weights {
+        return false;
+    }
     let mut counts: FxHashMap<u64, usize> = FxHashMap::default();
     trend.pieces.iter().for_each(|piece| *counts.entry(piece.tensor_bytes).or_default() += 1);
     let has_its_weight =
         |bytes| scene.weights.get(&bytes).is_some_and(|&weights| counts[&bytes] <= MOST_FOR_EACH * weights);
-    let loops_over_weights = trend.is_idle || matches!(trend.track.stack.role, Role::Optimiser | Role::Backward);
-    loops_over_weights && is_mostly(&trend.pieces, |piece| has_its_weight(piece.tensor_bytes))
+    is_mostly(&trend.pieces, |piece| has_its_weight(piece.tensor_bytes))
 }
 
 pub fn is_weights_in_use(trend: &Trend, _: &Scene) -> bool {
