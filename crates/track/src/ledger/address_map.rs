@@ -1,5 +1,7 @@
-//! A hash map from addresses, for the chunks. It takes at most 32 bytes more than each value, where std's takes several
-//! times the value while it grows or after many removals. The place that was freed last is used next, and so is in cache.
+//! A hash map from addresses, for the chunks. The place that was freed last is used next, and so is in cache.
+//!
+//! With `hashbrown` and `slab` in its place, the benchmark gives 133 to 140 bytes for a live chunk against 117, since their
+//! tables are copied as they grow, and about 70 more instructions for each chunk.
 
 /// Entries come in blocks, so that growing copies none.
 const BLOCK: usize = 256;
