@@ -23,7 +23,7 @@ pub struct Arguments {
     after: PathBuf,
     #[arg(long, short, value_enum, ignore_case = true, default_value_t = Format::Text)]
     format: Format,
-    /// The most sites in each table of the text
+    /// The most rows in each table of the text
     #[arg(long, value_name = "COUNT", default_value_t = 10)]
     top: usize,
 }

@@ -24,9 +24,9 @@ pub struct Arguments {
     /// A report's .json or .log file, gzipped or not, a folder of reports, or - for standard input
     #[arg(default_value = config::DEFAULT_DIR)]
     path: PathBuf,
-    /// What to print
-    #[arg(long, short, value_parser = format_parser(), ignore_case = true, default_value = "text")]
-    format: Draw,
+    /// What to print [default: text, or its first screen on a terminal]
+    #[arg(long, short, value_parser = format_parser(), ignore_case = true)]
+    format: Option<Draw>,
     /// Write to this file, and not to stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -38,8 +38,18 @@ pub struct Arguments {
     all: bool,
 }
 
+impl Arguments {
+    /// A log has thousands of lines, which would push its answer off a terminal.
+    fn format(&self) -> Draw {
+        let is_glance = !self.all && self.output.is_none() && io::stdout().is_terminal();
+        let folded = if is_glance { formats::job_at_a_glance } else { formats::job };
+        self.format.unwrap_or(Draw::Text { each: text::log, folded })
+    }
+}
+
 const EXAMPLES: &str = "Examples:
   whyoom report
+  whyoom report --format text | less
   whyoom report /scratch/run7/whyoom-reports --rank 3
   ssh node7 cat oom.json.gz | whyoom report -
   whyoom report --format html -o oom.html
@@ -70,7 +80,7 @@ pub fn report(arguments: Arguments) -> ExitCode {
 
 fn refusal(arguments: &Arguments, files: &[PathBuf]) -> Option<String> {
     let Some(output) = &arguments.output else {
-        let is_binary = matches!(arguments.format, Draw::Binary(_));
+        let is_binary = matches!(arguments.format(), Draw::Binary(_));
         return (is_binary && io::stdout().is_terminal()).then(|| "that format is not text: add --output FILE".into());
     };
     let target = output.canonicalize().ok()?;
@@ -80,7 +90,7 @@ fn refusal(arguments: &Arguments, files: &[PathBuf]) -> Option<String> {
 }
 
 fn read(arguments: &Arguments, files: &[PathBuf], errors: &mut Vec<LoadError>) -> Vec<Report> {
-    let is_text = matches!(arguments.format, Draw::Text { .. });
+    let is_text = matches!(arguments.format(), Draw::Text { .. });
     let is_thin = files.len() > MOST_KEPT_WHOLE && is_text && !arguments.all;
     let bar = progress_bar(files.len());
     let mut reports = stored::load_each(files, errors, |reports| {
@@ -113,7 +123,7 @@ fn print_none(arguments: &Arguments, is_all_read: bool) -> ExitCode {
     }
     let of_rank = arguments.rank.map_or(String::new(), |rank| format!(" of rank {rank}"));
     complain(format!("there are no reports{of_rank} in {}", arguments.path.display()));
-    match arguments.format {
+    match arguments.format() {
         Draw::Json => print(arguments, &mut []),
         Draw::Text { .. } if arguments.rank.is_none() => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
@@ -128,7 +138,7 @@ fn print(arguments: &Arguments, reports: &mut [Report]) -> ExitCode {
             if arguments.all { reports.iter().map(each).collect::<Vec<_>>().join("\n") } else { folded(reports) };
         Ok(if file.is_none() { output::painted(text) } else { text }.into_bytes())
     };
-    let drawn: Result<Vec<u8>, String> = match arguments.format {
+    let drawn: Result<Vec<u8>, String> = match arguments.format() {
         Draw::Json => {
             return output::write(file, |out| serde_json::to_writer(&mut *out, reports).map(|()| writeln!(out))?);
         }

@@ -26,7 +26,10 @@ TRAINERS = ("3.14", "torch==2.16.0", "numpy", "transformers==5.27.1", "accelerat
 OLDEST_PYTHON = ("3.9", *PYTORCHES["2.2"][1:])
 SIMULATED = ("libcudart.so", "libcublas", "libcudnn", "libnccl.so")
 # The libraries that `whyoom fit` is tested on. Their environment stays as pip installs it.
-STACK = (*PYTORCHES["2.16"], *TRAINERS[3:], "torchvision==0.29.2", "peft==0.22.0", "diffusers==0.43.0")
+MODELS = ("torchvision==0.29.2", "peft==0.22.0", "diffusers==0.43.0", "trl==1.20.0", "deepspeed==0.20.4")
+# What the fixes in a report may tell a user to install.
+ADVISED = ("liger-kernel==0.8.7", "bitsandbytes==0.51.0")
+STACK = (*PYTORCHES["2.16"], *TRAINERS[3:], *MODELS, *ADVISED)
 STACK_IMPORTS = """
 import lightning, peft, torch._inductor.compile_fx, torch.distributed.fsdp, torch.distributed.run, torchvision
 from diffusers import AutoencoderKL, DDIMScheduler, UNet2DModel

@@ -28,13 +28,39 @@ def test_the_version_is_the_packages(run):
 
 
 @pytest.mark.parametrize("other", [{}, {"CI": "true"}, {"CLICOLOR": "0"}, {"CLICOLOR_FORCE": "1"}], ids=str)
-@pytest.mark.parametrize("arguments", [["report", STORED], ["--help"], ["report", "--no-such-flag"]])
+@pytest.mark.parametrize("arguments", [["report", STORED, "-f", "text"], ["--help"], ["report", "--no-such-flag"]])
 def test_colour_is_only_for_a_terminal_that_wants_it(run, arguments, other):
     piped = run.bare(CLI, *arguments, TERM="xterm", **other)
     plain, coloured = piped.stdout + piped.stderr, on_a_terminal(run, CLI, *arguments, **other)
     assert "\x1b" not in plain and coloured != plain == ESCAPE.sub("", coloured)
     for declined in [{"NO_COLOR": "1"}, {"TERM": "dumb"}]:
         assert on_a_terminal(run, CLI, *arguments, **other, **declined) == plain
+
+
+def test_a_terminal_gets_the_first_screen_unless_more_is_asked_for(run):
+    def shown(*flags):
+        return on_a_terminal(run, CLI, "report", STORED, *flags, NO_COLOR="1")
+
+    whole, screen = (run.bare(CLI, "report", STORED, *flags).stdout for flags in [[], ["-f", "summary"]])
+    assert "BFC dump" in whole and whole == shown("--all") == shown("-f", "text") and shown("-f", "summary") == screen
+    assert shown("-o", "saved") == "" and (run.folder / "saved").read_text() == whole
+    glance = shown()
+    assert glance.startswith(screen) and len(glance.splitlines()) <= 40 and "--format text" in glance.splitlines()[-1]
+
+
+def test_a_terminal_gets_one_screen_for_many_reports(run):
+    oom = json.loads(STORED.read_text())
+    later = {"trigger": "signal", "request": None, "findings": []}
+    signals = [
+        oom | later | {"seconds": oom["seconds"] + wait, "unix_time_ms": oom["unix_time_ms"] + 1000 * wait}
+        for wait in range(1, 6)
+    ]
+    ranks = [oom | {"process": oom["process"] | {"rank": rank, "pid": rank}} for rank in range(2)]
+    for reports, words in [([oom, *signals], "... and 2 more"), (ranks, "ranks 0-1: out of GPU memory")]:
+        (run.folder / "given.json").write_text(json.dumps(reports))
+        glance = on_a_terminal(run, CLI, "report", "given.json", NO_COLOR="1")
+        assert glance.count("count  site") == 1 and "whyoom: GPU 0 is out of memory" in glance and words in glance
+        assert "--format text" in glance.splitlines()[-1]
 
 
 def test_a_reports_own_text_cannot_drive_the_terminal(run):

@@ -65,6 +65,20 @@ def rank(number, size=80 * MIB, pid=None, time=0):
     return report
 
 
+def with_shares(run, name, *rows):
+    """Each row is a role, a part, the MiB that are live, and perhaps those to come."""
+    report = json.loads(OOM.read_text())
+    report["devices"][0]["shares"] = [
+        {"role": role, "part": part, "bytes": mib * MIB, "tensor": None, "to_come_bytes": sum(to_come) * MIB}
+        for role, part, mib, *to_come in rows
+    ]
+    return written(run, name, report)
+
+
+def by_part(shares):
+    return {(it["role"], it["part"]): (it["before_bytes"] // MIB, it["after_bytes"] // MIB) for it in shares}
+
+
 def test_sites_are_followed_through_a_fix_and_into_another_checkout(run):
     for name, text in {"old": BEFORE, "new/er": AFTER}.items():
         (run.folder / name).mkdir(parents=True)
@@ -139,11 +153,54 @@ def test_a_site_that_a_report_does_not_cover_is_not_said_to_be_freed(run):
     assert "different triggers" in text and re.search(r"\? +80.00MiB not observed  train.py:4", text)
 
 
+def test_two_ooms_are_compared_by_role_and_part_with_what_was_to_come(run):
+    mlp, attention = "model.layers[*].mlp", "model.layers[*].self_attn"
+    weights = ("weights", None, 20)
+    rows = [weights, ("activations", mlp, 30, 90), ("activations", attention, 30), ("logits", None, 0, 7)]
+    before = with_shares(run, "a.json", *rows)
+    after = with_shares(run, "b.json", weights, ("activations", mlp, 50, 10))
+    [process] = compared(run, before, after)["processes"]
+    same = {("weights", None): (20, 20), ("activations", attention): (30, 0)}
+    assert by_part(process["shares"]) == same | {("activations", mlp): (30, 50)}
+    assert by_part(process["shares_of_step"]) == same | {("activations", mlp): (120, 60), ("logits", None): (7, 0)}
+    text = diff(run, before, after)
+    assert re.search(rf"to come, by role\n +-60.00MiB +120.00MiB +60.00MiB  activations in {re.escape(mlp)}\n", text)
+    assert re.search(r"\+20.00MiB +50.00MiB +70.00MiB  the rest", diff(run, "--top", "1", before, after))
+    [process] = compared(run, before, with_shares(run, "unforeseen.json", weights))["processes"]
+    assert process["shares"] and process["shares_of_step"] == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({"model.mlp": 50, "Head": 30}, {"Mlp": 40, "Head": 40}, {None: (80, 80)}),
+        ({None: 80}, {"Mlp": 70, None: 10}, {None: (80, 80)}),
+        ({"model.mlp": 50, "head": 30}, {"model.module.mlp": 50, "head": 20}, {"head": (30, 20), None: (50, 50)}),
+    ],
+    ids=["path and class", "no names", "wrapped"],
+)
+def test_a_part_under_another_name_is_no_change(run, before, after, expected):
+    sides = [
+        with_shares(run, name, *(("activations", *row) for row in parts.items()))
+        for name, parts in [("a.json", before), ("b.json", after)]
+    ]
+    [process] = compared(run, *sides)["processes"]
+    assert by_part(process["shares"]) == {("activations", part): sizes for part, sizes in expected.items()}
+    assert ("activations elsewhere" in diff(run, *sides)) == (len(expected) > 1)
+
+
+def test_a_report_with_no_roles_is_not_said_to_have_had_nothing(run):
+    newer = with_shares(run, "b.json", ("weights", None, 80))
+    for sides in [(OOM, newer), (newer, OOM)]:
+        assert compared(run, *sides)["processes"][0]["shares"] == []
+
+
 def test_a_name_cannot_drive_the_terminal(run):
     report = rank(0)
     report["sites"][0]["location"] |= {"file": "\x1b[2J.py", "source": "\x1b]0;title\x07"}
     text = diff(run, OOM, written(run, "b.json", report))
-    assert "[2J.py" in text and "\x1b" not in text
+    text += diff(run, *[with_shares(run, "c.json", ("activations", "\x1b[2Jmlp", 80))] * 2)
+    assert "[2J.py" in text and "[2Jmlp" in text and "\x1b" not in text
 
 
 @pytest.mark.parametrize(("path", "words"), [("absent", "absent: No such"), ("empty", "no reports in empty")])

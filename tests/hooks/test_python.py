@@ -6,7 +6,7 @@ import sys
 import pytest
 from dev.cache import ROOT, output
 from dev.packages import PYTHONS, UNKNOWN_PYTHON, python
-from harness import MIB, PROGRAMS, frames, pool
+from harness import MIB, PROGRAMS, frames, line_of, pool
 
 ALLOCATE = "import ctypes; ctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 100)"
 
@@ -58,3 +58,15 @@ def test_stacks_that_nothing_refers_to_are_not_kept(run):
     before, after = map(int, result.stdout.split())
     assert after - before < 10 * MIB
     assert [site["location"]["file"] for site in result.report("exit")["sites"]] == ["kept.py"]
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+@pytest.mark.wide_after(2)
+def test_only_the_threads_of_a_pool_that_ends_with_its_call_are_given_that_calls_line(run, version):
+    source = "pools_of_threads.py"
+    result = run.unchanged(python(version), PROGRAMS / source, WHYOOM_AT_EXIT=1)
+    assert "can't start new thread" in result.stdout
+    sites = {site["bytes"] // MIB: site["location"] for site in result.report("exit")["sites"]}
+    assert sites.pop(8 + 16)["file"].endswith("/lasting.py")
+    marks = {1: "# directly", 2: "# the first", 4: "# the second"}
+    assert {mib: at["line"] for mib, at in sites.items()} == {mib: line_of(source, it) for mib, it in marks.items()}

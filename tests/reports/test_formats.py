@@ -207,6 +207,19 @@ def test_markdown_has_the_failure_the_sites_and_the_stack(run):
     assert "host-leak" in killed.code[0] and "about 154.01MiB" in killed.prose
 
 
+def test_markdown_has_what_is_live_and_to_come_by_role(run):
+    report = json.loads(OOM.read_text())
+    part = "<b>a</b> | @me"
+    report["devices"][0]["shares"] = [
+        {"role": "activations", "part": part, "bytes": 80 << 20, "tensor": "int8[4, 5]", "to_come_bytes": 3 << 30},
+        {"role": "gradients", "part": None, "bytes": 0, "tensor": None, "to_come_bytes": 1 << 30},
+    ]
+    (run.folder / "given.json").write_text(json.dumps(report))
+    page = Page(export(run, "markdown", "given.json"))
+    assert "80.00MiB\n3.00GiB\nactivations" in page.prose and "-\n1.00GiB\ngradients" in page.prose
+    assert {part, "int8[4, 5]"} <= set(page.code) and "b" not in page.tags and "@me" not in page.prose
+
+
 def test_markdown_of_a_large_job_fits_in_an_issue(run):
     report = json.loads(OOM.read_text())
     report["sites"] *= 100

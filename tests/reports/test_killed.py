@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
@@ -57,6 +58,22 @@ def test_a_job_that_is_running_or_stopped_is_shown_as_running(run):
         os.utime(*states(run), (0, 0))
         assert [report["trigger"] for report in shown(run)] == ["running"]
         assert job.kill()["trigger"] == "killed"
+
+
+def test_a_running_job_is_shown_by_its_gpu_first_and_a_killed_one_by_its_host(run):
+    script = """import ctypes, time
+ctypes.CDLL("libcudart.so.13").cudaMalloc(ctypes.byref(ctypes.c_void_p()), 300 << 20)
+time.sleep(60)"""
+
+    def screen():
+        return run.bare(CLI, "report", "--format", "summary").stdout
+
+    with started(run, python("3.12"), "-c", script) as job:
+        running = job.until(lambda: "300.00MiB" in (text := screen()) and text)
+        job.kill()
+    assert re.match(r"whyoom: the job is still running .*: 300.00MiB in use on GPU 0 and .* resident", running)
+    assert re.search(r"\nGPU 0(.*\n)+Host, (.*\n)+ +live +count  site\n 300.00MiB +1  <string>:2", running)
+    assert "unattributed" not in running and "In use elsewhere: 300.00MiB on GPU 0" in screen()
 
 
 def test_a_job_that_is_still_giving_back_its_memory_is_not(run):

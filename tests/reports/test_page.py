@@ -14,7 +14,7 @@ from dev.packages import python, pytorch, tensorflow
 from harness import CLI, FIXTURES, MIB, PROGRAMS, Runner, line_of
 from jobs import LEAKS, started
 
-JOB = "pytorch/on_a_page.py"
+JOB, PEAKED = "pytorch/on_a_page.py", "pytorch/peaked.py"
 WEIGHTS, PILE = (f"on_a_page.py:{line_of(JOB, mark)}" for mark in ["# weights", "# piles up"])
 HOSTILE = [
     "</script><script>alert(1)</script>",
@@ -50,6 +50,13 @@ def leak(tmp_path_factory):
     run = Runner(tmp_path_factory.mktemp("leak"), TARGET / "release/libwhyoom.so")
     result = run(pytorch(), PROGRAMS / JOB, WHYOOM_WATERMARK="500MiB")
     return [result.report("watermark"), result.report("oom")]
+
+
+@pytest.fixture(scope="module")
+def peaked(tmp_path_factory):
+    """The report at exit of a job that has a model."""
+    run = Runner(tmp_path_factory.mktemp("peaked"), TARGET / "release/libwhyoom.so")
+    return run(pytorch(), PROGRAMS / PEAKED, "40", WHYOOM_AT_EXIT=1).report("exit")
 
 
 @pytest.fixture
@@ -173,7 +180,7 @@ def test_the_timeline_stacks_the_sites_under_the_limit_and_marks_the_oom(show, l
 def test_the_timeline_is_drawn_to_scale(show, leak):
     report = copy.deepcopy(leak[-1])
     [timeline] = report["timelines"]
-    timeline |= {"seconds": [0, report["seconds"]]} | dict.fromkeys(
+    timeline |= {"seconds": [0, report["seconds"]], "roles": []} | dict.fromkeys(
         ["total_bytes", "peak_bytes"], (100 * MIB, 1000 * MIB)
     )
     for band, mib in zip(timeline["sites"], [(0, 900), (100, 100)]):
@@ -235,22 +242,67 @@ def test_the_flame_graph_gives_each_stack_its_share_and_zooms(show, leak):
     assert widths() == [whole, whole]
 
 
-def test_at_exit_the_peak_comes_before_what_is_live(show, run):
-    job = "pytorch/peaked.py"
-    activations, scratch = (f"peaked.py:{line_of(job, mark)}" for mark in ["# activations", "# scratch"])
-    report = run(pytorch(), PROGRAMS / job, "40", WHYOOM_AT_EXIT=1).report("exit")
+def test_at_exit_the_peak_comes_before_what_is_live(show, peaked):
+    activations, scratch = (f"peaked.py:{line_of(PEAKED, mark)}" for mark in ["# activations", "# scratch"])
     cards = lambda: page.locator("section.card").evaluate_all("cards => cards.map(it => it.id)")  # noqa: E731
-    page = show()
+    page = show([peaked])
     assert cards()[:4] == ["timeline", "peak", "peak-flame", "ledger"]
     assert re.search(f"At the peak of 252.00MiB It came .* at {scratch} ", text(page, "#peak"))
-    assert "80.00MiB made in the backward pass" in text(page, "#peak .legend")
-    assert f"120.00MiB 3 {activations}" in text(page, "#peak tbody tr:first-child")
+    assert "120.00MiB activations in Step float32[10485760] 60.00MiB activations" in text(page, "#peak table.shares")
+    assert f"120.00MiB 3 {activations}" in text(page, "#peak table:not(.shares) tbody tr:first-child")
     whole, part = (page.locator("#peak-flame button", has_text=it).bounding_box() for it in ["all of", activations])
     assert part["width"] / whole["width"] == pytest.approx(120 / 252, abs=0.005)
     page.click("#peak summary")
     page.wait_for_selector(f"#peak .chosen :text('{activations}')")
-    page = show([report | {"trigger": "signal"}], viewport={"width": 340, "height": 700})
+    page = show([peaked | {"trigger": "signal"}], viewport={"width": 340, "height": 700})
     assert cards()[-2:] == ["peak", "peak-flame"] and page.evaluate("document.documentElement.scrollWidth") <= 340
+
+
+def test_the_flame_graph_has_no_wrappers_but_the_jobs_own(show, peaked):
+    def boxes(page):
+        return text(page, "#peak-flame button")
+
+    page = show([peaked])
+    assert "Model.forward" in boxes(page) and "Step.forward" in boxes(page) and "SGD.step" in boxes(page)
+    assert not re.search("_call_impl|wrapper|Function.apply", boxes(page)) and "left out" in text(page, "#peak-flame")
+    page.click("#peak summary")
+    page.wait_for_selector("#peak .chosen :text('Module._call_impl')")
+    renamed = json.loads(json.dumps(peaked).replace('"Model.forward"', '"Model._call_impl"'))
+    assert "Model._call_impl" in boxes(show([renamed]))
+
+
+def test_the_timeline_can_be_stacked_by_role(show, peaked, leak):
+    report = copy.deepcopy(peaked)
+    [timeline] = report["timelines"]
+    roles = [{"role": "weights", "bytes": [100 * MIB] * 2}, {"role": "kv-cache", "bytes": [0, 600 * MIB]}]
+    timeline |= {"seconds": [0, report["seconds"]], "sites": [], "roles": roles}
+    timeline |= dict.fromkeys(["total_bytes", "peak_bytes"], (100 * MIB, 700 * MIB))
+    page = show([report])
+    assert "KV cache" not in text(page, "#timeline")
+    page.get_by_role("button", name="By role").click()
+    assert "600.00MiB KV cache 100.00MiB weights" in pointed(page, ".u-over", 0.999, 0.5)
+    shares, swatches = colours(page, "#timeline"), page.locator("#timeline .legend .swatch")
+    weights, cache = (shares[style(swatches.nth(index), "backgroundColor")] for index in range(2))
+    assert cache / weights == pytest.approx(3, rel=0.1)
+    assert "By role" not in text(show(leak), "#timeline")
+
+
+def test_what_is_live_and_what_is_to_come_are_shown_by_role(show, leak):
+    report = copy.deepcopy(leak[-1])
+    part = f"model.layers[*].mlp{HOSTILE[1]}"
+    report["devices"][0]["shares"] = [
+        {"role": "activations", "part": part, "bytes": 900 * MIB, "tensor": "int8[4, 5]", "to_come_bytes": 2700 * MIB},
+        {"role": "weights", "part": None, "bytes": 100 * MIB, "tensor": "float16"},
+    ]
+    page = show([report])
+    rows = f"900.00MiB 2.64GiB activations in {part} int8[4, 5] 100.00MiB - weights float16"
+    assert text(page, "#shares tbody") == rows and page.locator("img").count() == 0
+    live, _, to_come = (piece.bounding_box()["width"] for piece in page.locator("#shares .bar i").all())
+    assert to_come / live == pytest.approx(3, rel=0.01)
+    assert "2.64GiB to come: activations in model" in pointed(page, "#shares .to-come", 0.5, 0.5)
+    phone = show([report], viewport={"width": 340, "height": 700})
+    assert phone.evaluate("document.documentElement.scrollWidth") <= 340
+    assert show(leak).locator("#shares").count() == 0
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(show, leak):
@@ -348,7 +400,7 @@ def test_one_chunk_among_a_hundred_thousand_can_be_found(show, leak):
 
 
 def test_the_jobs_own_text_stays_text(show, leak):
-    words = {"schema", "trigger", "memory", "step_kind", "outcome", "confidence"}
+    words = {"schema", "trigger", "memory", "step_kind", "outcome", "confidence", "role"}
     poison = "".join(HOSTILE) + UNSEEN
 
     def poisoned(value, key=None):

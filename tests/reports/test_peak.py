@@ -51,14 +51,15 @@ def test_the_peak_is_pytorchs_own_and_each_line_has_what_it_held_then(trained):
     assert 0 < peak["seconds"] < report["seconds"]
 
 
-def test_each_part_of_the_job_has_what_it_made(trained):
+def test_each_role_has_what_was_made_for_it(trained):
     [peak] = trained.report("exit")["peaks"]
-    assert [(share["maker"], share["bytes"]) for share in peak["makers"]] == [
-        ("forward", 120 * MIB + SCALAR),
-        ("backward", 80 * MIB),
-        ("weights", 20 * MIB),
-        ("optimiser", 20 * MIB),
-        ("other", 12 * MIB + SCALAR),
+    assert [(share["role"], share["part"], share["bytes"]) for share in peak["shares"]] == [
+        ("activations", "Step", 120 * MIB + SCALAR),
+        ("activations", None, 60 * MIB),
+        ("weights", None, 20 * MIB),
+        ("gradients", None, 20 * MIB),
+        ("optimiser", None, 20 * MIB),
+        ("other", None, 12 * MIB + SCALAR),
     ]
 
 
@@ -67,7 +68,7 @@ def test_the_first_screen_and_the_log_at_exit_show_the_peak(trained):
     assert re.search(
         rf"The peak of 252.00MiB on GPU 0 .* 2 backward calls begun, at peaked.py:{line('scratch')} ", screen
     )
-    assert "80.00MiB  made in the backward pass" in screen
+    assert "20.00MiB  gradients" in screen
     assert re.search(rf"site\n 120.00MiB +3  peaked.py:{line('activations')} .*\n +context.kept = ", screen)
     [log] = trained.files("*-exit.log")
     section = log.read_text().split("== Memory at the peak of GPU 0 by site")[1]
@@ -76,8 +77,9 @@ def test_the_first_screen_and_the_log_at_exit_show_the_peak(trained):
     )
 
 
-def test_markdown_has_the_sites_at_the_peak(trained, run):
+def test_markdown_has_the_roles_and_the_sites_at_the_peak(trained, run):
     text = run.bare(CLI, "report", "--format", "markdown", trained.folder / "whyoom-reports").stdout
+    assert f"| 120.00MiB | activations | `Step` | `float32[{40 * MIB // 4}]` |" in text
     assert f"| 120.00MiB | 3 | GPU 0 | `peaked.py:{line('activations')} " in text
     assert f"peaked.py:{line('activations')} " in text.split("Stack of the largest site at the peak")[1]
 
@@ -88,16 +90,28 @@ def test_two_runs_are_compared_at_their_peaks(trained, run):
     [process] = json.loads(run.bare(CLI, "diff", "--format", "json", *sides).stdout)["processes"]
     changed = {it["after"]["location"]["line"]: it["change_bytes"] for it in process["at_peak"] if it["change_bytes"]}
     assert changed == {line("activations"): 3 * (14 - 40) * MIB} and process["sites"] == []
+    rows = {(it["role"], it["part"]): it["after_bytes"] - it["before_bytes"] for it in process["shares_at_peak"]}
+    assert rows.pop(("activations", "Step")) == 3 * (14 - 40) * MIB and list(rows.values()) == [0] * 5
     text = run.bare(CLI, "diff", *sides).stdout
-    assert "compared at their peaks" in text and re.search(r"-78.00MiB +120.00MiB +42.00MiB  made in the forward", text)
+    assert "compared at their peaks" in text
+    assert re.search(r"at the peak, by role\n +-78.00MiB +120.00MiB +42.00MiB  activations in Step\n", text)
+    assert f"float32[{14 * MIB // 4}], was float32[{40 * MIB // 4}]" in text
     assert re.search(rf"at the peak, by site\n +-78.00MiB +120.00MiB +42.00MiB  peaked.py:{line('activations')} ", text)
 
 
 def test_a_report_from_before_peaks_is_not_said_to_have_had_nothing_at_its_peak(trained, run):
     sides = [FIXTURES / "schema-1.json", trained.folder / "whyoom-reports"]
     [process] = json.loads(run.bare(CLI, "diff", "--format", "json", *sides).stdout)["processes"]
-    assert (process["at_peak"], process["makers"]) == ([], [])
+    assert (process["at_peak"], process["shares_at_peak"], process["shares"]) == ([], [], [])
     assert "at their peaks" not in run.bare(CLI, "diff", *sides).stdout
+
+
+def test_a_peak_from_before_roles_is_compared_only_by_site(trained, run):
+    report = trained.report("exit")
+    del report["peaks"][0]["shares"]
+    (run.folder / "given.json").write_text(json.dumps(report))
+    text = run.bare(CLI, "diff", "given.json", trained.folder / "whyoom-reports").stdout
+    assert "at the peak, by site" in text and "by role" not in text
 
 
 def test_a_peak_that_was_passed_before_a_kill_is_not_compared(trained, run):
@@ -116,6 +130,13 @@ def test_a_check_names_the_sites_at_the_peak_and_not_only_those_that_passed_the_
     weights, scratch = (f"native.c:{line_of(NATIVE, f'// {name}')} " for name in ["weights", "scratch"])
     assert f"It passed 50.00MiB with 80.00MiB taken at {weights}" in result.stderr
     assert re.search(rf"The peak came .* at {scratch}(.*\n)+ +30.00MiB +1  {scratch}", result.stderr)
+    assert "The memory was for" not in result.stderr
+
+
+def test_a_check_says_what_the_memory_at_the_peak_was_for(run):
+    result = run.bare(CLI, "check", "--max-peak", "200MiB", "--", pytorch(), PROGRAMS / JOB, "40")
+    rows = r" +120.00MiB  activations in Step +float32\[10485760\]\n +60.00MiB  activations"
+    assert result.status == 1 and re.search(f"The memory was for:\n{rows}", result.stderr), result.stderr
 
 
 def test_the_screen_at_exit_is_about_the_device_with_the_highest_peak(run):

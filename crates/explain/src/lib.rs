@@ -4,15 +4,20 @@
 
 pub mod assemble;
 pub mod causes;
+mod fixes;
 pub mod growth;
 pub mod holder;
 pub mod host;
+mod libraries;
 pub mod occasion;
 pub mod probes;
 pub mod publish;
 pub mod recording;
 pub mod rehearsal;
+mod roles;
 pub mod secrets;
+pub mod setup;
+mod step;
 pub mod stored;
 #[doc(hidden)]
 pub mod testing;

@@ -17,6 +17,7 @@ use whyoom_track::time::Time;
 use crate::holder::{Buffer, Holds};
 use crate::occasion::Failure;
 use crate::probes::device::DeviceProbe;
+use crate::setup::Setup;
 
 /// What the ledger cannot know.
 #[derive(Clone, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ pub enum Observed {
         buffers: Vec<Buffer>,
         is_pytorchs: bool,
     },
+    /// What the next walk has read of the job's models and settings.
+    Setup(Setup),
 }
 
 #[derive(Serialize, Deserialize)]

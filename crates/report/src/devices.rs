@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kinds::MemoryKind;
+use crate::roles::Share;
 use crate::stacks::Origin;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +19,9 @@ pub struct Device {
     pub peak_in_use_bytes: u64,
     pub ledger: Accounts,
     pub pools: Vec<Pool>,
+    /// What is in use, by role and by part of the model, largest first. A report with `host` has none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shares: Vec<Share>,
 }
 
 /// Where a device's memory is. The byte counts add up to its total.

@@ -24,6 +24,7 @@ pub enum Cause {
     PoolLimit,
     GraphPools,
     Fragmentation,
+    OutlierBatch,
     OversizedRequest,
     #[default]
     DoesNotFit,
@@ -67,12 +68,24 @@ pub struct Finding {
     /// For a trend that is still going on.
     #[serde(default)]
     pub rise: Option<Rise>,
-    /// For `does-not-fit`, as is `missing_bytes`.
+    /// For a PyTorch job that is too large.
     #[serde(default)]
     pub split: Option<Split>,
-    /// A lower bound on how much more the job needs.
+    /// For `does-not-fit`: a lower bound on how much more it takes to get past the request.
     #[serde(default)]
     pub missing_bytes: Option<u64>,
+    /// What the whole step is expected to have in use at its peak, for a PyTorch job that is too large.
+    #[serde(default)]
+    pub needs_bytes: Option<u64>,
+    /// Part of the step cannot be foreseen, and is left out of `needs_bytes`.
+    #[serde(default)]
+    pub needs_is_lower_bound: bool,
+    /// About the largest batch that would fit, or 0 if none would.
+    #[serde(default)]
+    pub largest_batch: Option<u64>,
+    /// The `whyoom fit` command that gives the need exactly.
+    #[serde(default)]
+    pub check: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

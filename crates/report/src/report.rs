@@ -16,6 +16,7 @@ use crate::loops::Loop;
 use crate::peaks::Peak;
 use crate::sites::Site;
 use crate::stacks::{Frame, Stack, StackId};
+use crate::step::Step;
 use crate::timeline::Timeline;
 
 pub const SCHEMA: u32 = 1;
@@ -41,6 +42,9 @@ pub struct Report {
     /// The device that the trigger concerns.
     pub device: Option<u32>,
     pub request: Option<Request>,
+    /// For an OOM in PyTorch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Step>,
     pub growth: Option<Growth>,
     pub watermark_bytes: Option<u64>,
     pub findings: Vec<Finding>,

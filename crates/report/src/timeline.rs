@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kinds::MemoryKind;
+use crate::roles::Role;
 use crate::stacks::{Frame, StackId};
 
 /// Readings of one device, or of this process's host RAM. Each list has a value for each reading, oldest first. The last
@@ -20,6 +21,15 @@ pub struct Timeline {
     pub peak_bytes: Vec<u64>,
     /// The few that held most, largest first.
     pub sites: Vec<Band>,
+    /// On a device, each role that ever held anything. They add up to the totals.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roles: Vec<RoleBand>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RoleBand {
+    pub role: Role,
+    pub bytes: Vec<u64>,
 }
 
 /// What one site held. It is 0 at a reading where the site was not among the largest.
@@ -36,6 +46,7 @@ pub struct Band {
 impl Timeline {
     pub(super) fn is_even(&self) -> bool {
         let lists = self.sites.iter().map(|band| &band.bytes).chain([&self.total_bytes, &self.peak_bytes]);
+        let lists = lists.chain(self.roles.iter().map(|band| &band.bytes));
         lists.map(Vec::len).all(|length| length == self.seconds.len())
     }
 }

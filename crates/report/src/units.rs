@@ -21,6 +21,19 @@ impl fmt::Display for Bytes {
     }
 }
 
+/// An estimate of bytes. It displays as `107GiB`, `23.5GiB` or `920MiB`.
+#[derive(Clone, Copy, Debug)]
+pub struct About(pub u64);
+
+impl fmt::Display for About {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let unit = (self.0.max(1).ilog2() / 10).max(1);
+        let scaled = self.0 as f64 / (1u64 << (10 * unit)) as f64;
+        let decimals = usize::from(scaled < 100.0);
+        f.pad(&format!("{scaled:.decimals$}{}iB", b"KMGTPE"[unit as usize - 1] as char))
+    }
+}
+
 /// Displays as `0.4 s`, `35 s`, `12 min` or `3.5 h`.
 #[derive(Clone, Copy, Debug)]
 pub struct Seconds(pub f64);

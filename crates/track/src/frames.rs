@@ -57,9 +57,9 @@ impl Hash for NativeFrame {
     }
 }
 
-/// What part of a job a stack is in.
+/// What a job is doing under a stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum Maker {
     /// A framework, or a library on top of one, is building, moving, copying or loading a model.
     Weights,
     Optimiser,
@@ -69,6 +69,10 @@ pub enum Role {
     /// Inside the call of an `nn.Module` or a Keras layer.
     Model,
     Job,
+}
+
+impl Maker {
+    pub const COUNT: usize = Maker::Job as usize + 1;
 }
 
 impl Code {

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use whyoom_report::Role;
 
 use crate::frames::PythonFrame;
+use crate::role;
 use crate::stack::Stack;
 use crate::time::Time;
 
@@ -21,7 +23,12 @@ pub struct Reading {
     pub peak: u64,
     /// The places that held most, each with one of its stacks.
     pub places: Vec<(Arc<Stack>, u64)>,
+    /// In the order of `Role::ALL`.
+    pub roles: [u64; Role::ALL.len()],
 }
+
+/// What one stack holds now, and what that is for.
+pub type Live<'a> = (&'a Arc<Stack>, Role, u64);
 
 #[derive(Default)]
 pub struct History {
@@ -69,7 +76,7 @@ impl History {
     }
 
     #[cold]
-    pub fn record<'a>(&mut self, now: Time, total: u64, live: impl Iterator<Item = (&'a Arc<Stack>, u64)>) {
+    pub fn record<'a>(&mut self, now: Time, total: u64, live: impl Iterator<Item = Live<'a>>) {
         if self.readings.len() == MOST_READINGS {
             let later = |pair: &[Reading]| Reading { peak: pair[0].peak.max(pair[1].peak), ..pair[1].clone() };
             // The first stays as it is, since it shows where the job started from.
@@ -83,16 +90,21 @@ impl History {
     }
 
     /// The readings so far, and one of the present.
-    pub fn until<'a>(&self, now: Time, total: u64, live: impl Iterator<Item = (&'a Arc<Stack>, u64)>) -> Vec<Reading> {
+    pub fn until<'a>(&self, now: Time, total: u64, live: impl Iterator<Item = Live<'a>>) -> Vec<Reading> {
         self.readings.iter().cloned().chain([self.reading(now, total, live)]).collect()
     }
 
-    fn reading<'a>(&self, time: Time, total: u64, live: impl Iterator<Item = (&'a Arc<Stack>, u64)>) -> Reading {
+    fn reading<'a>(&self, time: Time, total: u64, live: impl Iterator<Item = Live<'a>>) -> Reading {
         // Stacks first, since a line is hashed by its names.
         let mut stacks: FxHashMap<*const Stack, (&Arc<Stack>, u64)> = FxHashMap::default();
-        for (stack, bytes) in live.filter(|&(_, bytes)| bytes > 0) {
+        let mut roles = [0; Role::ALL.len()];
+        for (stack, role, bytes) in live.filter(|&(.., bytes)| bytes > 0) {
+            roles[role as usize] += bytes;
             stacks.entry(Arc::as_ptr(stack)).or_insert((stack, 0)).1 += bytes;
         }
+        let excess = role::beyond_the_weights(roles[Role::Gradients as usize], roles[Role::Weights as usize]);
+        roles[Role::Gradients as usize] -= excess;
+        roles[Role::Activations as usize] += excess;
         let mut places: FxHashMap<SiteKey, (&Arc<Stack>, u64)> = FxHashMap::default();
         for (stack, bytes) in stacks.into_values() {
             places.entry(SiteKey::of(stack)).or_insert((stack, 0)).1 += bytes;
@@ -100,7 +112,7 @@ impl History {
         let mut places: Vec<_> = places.into_values().collect();
         places.sort_unstable_by_key(|&(_, bytes)| Reverse(bytes));
         let places = places.into_iter().take(MOST_SITES).map(|(stack, bytes)| (stack.clone(), bytes)).collect();
-        Reading { time, total, peak: self.peak.max(total), places }
+        Reading { time, total, peak: self.peak.max(total), places, roles }
     }
 }
 
@@ -154,7 +166,8 @@ mod tests {
     fn stacks_through_one_line_are_one_place() {
         let through = |layer| python(&[("/site-packages/torch/nn.py", layer, 1), ("/job/train.py", "step", 7)]);
         let (first, second, other) = (through("linear"), through("relu"), python(&[("/job/train.py", "step", 8)]));
-        let readings = History::default().until(Time(0), 70, [(&first, 20), (&other, 30), (&second, 20)].into_iter());
+        let live = [(&first, 20), (&other, 30), (&second, 20)].map(|(stack, bytes)| (stack, Role::Other, bytes));
+        let readings = History::default().until(Time(0), 70, live.into_iter());
         let lines = readings[0].places.iter().map(|(stack, bytes)| (stack.own_line().unwrap().line, *bytes));
         assert_eq!(lines.collect::<Vec<_>>(), [(Some(7), 40), (Some(8), 30)]);
     }

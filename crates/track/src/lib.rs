@@ -10,6 +10,7 @@ pub mod history;
 pub mod lanes;
 pub mod ledger;
 pub mod line_table;
+pub mod role;
 pub mod sampling;
 pub mod shape;
 pub mod stack;

@@ -115,9 +115,17 @@ impl Shape {
         DTYPES[self.number()].0
     }
 
+    pub fn elements(&self) -> u64 {
+        self.sizes().fold(1, u64::saturating_mul)
+    }
+
+    pub fn element_bytes(&self) -> u64 {
+        DTYPES[self.number()].1.into()
+    }
+
     /// What the elements take, end to end.
     pub fn bytes(&self) -> u64 {
-        self.sizes().fold(DTYPES[self.number()].1.into(), u64::saturating_mul)
+        self.sizes().fold(self.element_bytes(), u64::saturating_mul)
     }
 }
 

@@ -3,8 +3,9 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use crate::frames::{Module, NativeFrame, PythonFrame, Role, is_cuda_itself, is_python_library};
+use crate::frames::{Maker, Module, NativeFrame, PythonFrame, is_cuda_itself, is_python_library};
 use crate::framework::{self, Framework};
+use crate::role::Purpose;
 
 /// Frames come innermost first. The alignment keeps an `Arc`'s count, which every thread changes, in a line of its own.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -16,7 +17,8 @@ pub struct Stack {
     pub native: Vec<NativeFrame>,
     /// `native` is that of the first allocation under these Python frames, and later ones may have differed.
     pub native_is_sample: bool,
-    pub role: Role,
+    pub maker: Maker,
+    pub purpose: Purpose,
     /// The index of the innermost Python frame that calls an `nn.Module`. Its first argument is that module.
     pub module_call: Option<usize>,
     /// The index of `own_line`, which every reading of the history asks of every live stack.
@@ -44,20 +46,20 @@ impl Stack {
             let callee = index.checked_sub(2).map(|index| &python[index].code);
             callee.is_some_and(|code| code.is_weightless_module()) && python.get(index + 1).is_some_and(is_own)
         };
-        let mut roles =
-            python.iter().enumerate().filter_map(|(index, frame)| Some((index, framework::role(&frame.code)?)));
-        let innermost = roles.find(|&(index, role)| role != Role::Model || !is_throwaway(index));
-        let (role, module_call) = match innermost {
-            _ if op.is_some() => (Role::Backward, None),
-            Some((index, Role::Model)) => (Role::Model, Some(index)),
+        let mut makers =
+            python.iter().enumerate().filter_map(|(index, frame)| Some((index, framework::maker(&frame.code)?)));
+        let innermost = makers.find(|&(index, maker)| maker != Maker::Model || !is_throwaway(index));
+        let (maker, module_call) = match innermost {
+            _ if op.is_some() => (Maker::Backward, None),
+            Some((index, Maker::Model)) => (Maker::Model, Some(index)),
             // A closure that the optimiser calls is the job's own loop.
-            Some((index, Role::Optimiser))
+            Some((index, Maker::Optimiser))
                 if python[..index].iter().any(|frame| is_own(frame) && !frame.code.function.ends_with("step")) =>
             {
-                (Role::Job, None)
+                (Maker::Job, None)
             }
-            Some((_, role)) => (role, None),
-            None => (Role::Job, None),
+            Some((_, maker)) => (maker, None),
+            None => (Maker::Job, None),
         };
         let ends_in_own_code = python.first().is_none_or(is_own);
         let calls_own_function =
@@ -65,11 +67,12 @@ impl Stack {
         let outside_libraries = python.iter().position(|frame| !is_python_library(&frame.code.file));
         let own_index = outside_libraries.or_else(|| python.iter().position(is_typed));
         Stack {
+            purpose: Purpose::of(&python, op.as_deref(), maker),
             python,
             op,
             native,
             native_is_sample: is_sample,
-            role,
+            maker,
             module_call,
             own_index,
             ends_in_own_code,
@@ -99,7 +102,7 @@ impl Stack {
 
     /// An import, or a framework's loading of a model.
     pub fn is_loading(&self) -> bool {
-        self.is_importing() || self.role == Role::Weights
+        self.is_importing() || self.maker == Maker::Weights
     }
 
     /// Whether any Python frame is in a file whose path has this in it.
@@ -187,18 +190,18 @@ mod tests {
     }
 
     #[test]
-    fn the_innermost_frame_that_tells_gives_the_role() {
+    fn the_innermost_frame_that_tells_gives_the_maker() {
         let main = ("/job/train.py", "<module>", 9);
         let call = ("/env/site-packages/torch/nn/modules/module.py", "Module._wrapped_call_impl", 1);
         let layer = ("/env/site-packages/torch/nn/modules/linear.py", "Linear.__init__", 1);
         let optimiser = ("/env/site-packages/torch/optim/lbfgs.py", "LBFGS.step", 2);
-        let role = |frames: &[_]| python(frames).role;
-        assert_eq!(role(&[("/job/log.py", "Record.__init__", 2), main]), Role::Job);
-        assert_eq!(role(&[layer, call, main]), Role::Weights);
-        assert_eq!(role(&[optimiser, main]), Role::Optimiser);
-        assert_eq!(role(&[("/job/lion.py", "Lion.step", 2), optimiser, main]), Role::Optimiser);
-        assert_eq!(role(&[("/job/train.py", "closure", 2), optimiser, main]), Role::Job);
+        let maker = |frames: &[_]| python(frames).maker;
+        assert_eq!(maker(&[("/job/log.py", "Record.__init__", 2), main]), Maker::Job);
+        assert_eq!(maker(&[layer, call, main]), Maker::Weights);
+        assert_eq!(maker(&[optimiser, main]), Maker::Optimiser);
+        assert_eq!(maker(&[("/job/lion.py", "Lion.step", 2), optimiser, main]), Maker::Optimiser);
+        assert_eq!(maker(&[("/job/train.py", "closure", 2), optimiser, main]), Maker::Job);
         let in_a_model = python(&[("/job/model.py", "Block.forward", 4), call, optimiser, main]);
-        assert_eq!((in_a_model.role, in_a_model.module_call), (Role::Model, Some(1)));
+        assert_eq!((in_a_model.maker, in_a_model.module_call), (Maker::Model, Some(1)));
     }
 }

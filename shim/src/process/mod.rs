@@ -1,4 +1,4 @@
-//! What happens to the process as a whole: loading, forks, lookups, jumps, signals and its end.
+//! What happens to the process as a whole: loading, forks, threads, lookups, jumps, signals and its end.
 
 mod endings;
 mod escapes;
@@ -10,3 +10,4 @@ mod parts;
 mod questions;
 mod redirects;
 mod signal;
+mod thread_starts;

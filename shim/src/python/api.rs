@@ -85,6 +85,7 @@ api! {
         PyTuple_SetItem(Object, isize, Object) -> c_int;
         PyObject_CallObject(Object, Object) -> Object;
         PyLong_AsLongLongAndOverflow(Object, &mut c_int) -> i64;
+        PyFloat_AsDouble(Object) -> f64;
         PyBool_FromLong(i64) -> Object;
         PyFunction_GetCode(Object) -> Object;
         PyFunction_GetClosure(Object) -> Object;
@@ -98,7 +99,7 @@ api! {
     }
     data {
         PyCFunction_Type PyCell_Type PyCode_Type PyFrame_Type PyFunction_Type PyGen_Type PyModule_Type PyTraceBack_Type
-        _Py_TrueStruct PyExc_MemoryError
+        PyFloat_Type _Py_NoneStruct _Py_TrueStruct PyExc_MemoryError
     }
 }
 
@@ -222,6 +223,15 @@ impl<'a> Gil<'a> {
     pub fn text(&self, object: Object) -> Option<String> {
         // SAFETY: it is a live `str`.
         self.has(object, flag::STRING).then(|| unsafe { string(self.layout, object) })
+    }
+
+    pub fn integer(&self, object: Object) -> Option<i64> {
+        let mut overflow = 0;
+        // SAFETY: it is an `int`, so no `__index__` is called.
+        let number = self
+            .has(object, flag::LONG)
+            .then(|| unsafe { (self.api.PyLong_AsLongLongAndOverflow)(object, &mut overflow) });
+        number.filter(|_| overflow == 0)
     }
 
     /// Nothing unless it is a dict.

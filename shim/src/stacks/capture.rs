@@ -1,5 +1,6 @@
-//! The calling thread's stack, with the frames that it inherits from a call of `backward()`.
+//! The calling thread's stack, with the frames that it inherits from a call of `backward()` or from a loader.
 
+use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -12,6 +13,7 @@ use whyoom_track::stack::Stack;
 use super::backward::{self, Op};
 use super::bare::Bare;
 use super::interner::{Interner, Position};
+use super::loaders::{Loading, Loadings, WORKS_FOR};
 use super::native::Unwinder;
 use super::waiters::Calls;
 use crate::base::locks::lock;
@@ -41,6 +43,7 @@ pub struct Known {
     /// The calls of `backward()`, with the one that was last used at the end. No hook sees one end.
     tasks: Vec<Task>,
     pub(super) calls: Calls,
+    loadings: Loadings,
 }
 
 #[derive(Default)]
@@ -102,7 +105,7 @@ impl Stacks {
         }
         let mut known = lock(&self.known);
         key.push(op.map_or(0, |op| op.class));
-        key.push(known.inherited(op).map_or(0, |stack| Arc::as_ptr(stack) as usize));
+        key.push(known.below(op).map_or(0, |stack| ptr::from_ref(stack) as usize));
         known.interner.recall(&key).unwrap_or_else(|| {
             let inherited = known.inherited(op).cloned();
             drop(known);
@@ -132,8 +135,10 @@ impl Stacks {
         caller
     }
 
-    pub fn begin_backward(&self, address: usize, keeps_graph: bool) {
+    /// Returns whether it is the job's. `torch.compile` traces backward passes of its own, on tensors that have no memory.
+    pub fn begin_backward(&self, address: usize, keeps_graph: bool) -> bool {
         let caller = Stack::new(self.position().python, None, Vec::new(), false);
+        let is_the_jobs = !caller.passes_through("/torch/_dynamo/convert_frame.py");
         let mut known = lock(&self.known);
         let (caller, inherited) = (known.interner.intern(caller), known.inherited(backward::running()).cloned());
         known.tasks.retain(|task| task.address != address);
@@ -142,6 +147,16 @@ impl Stacks {
         }
         known.tasks.push(Task { address, thread: thread_id(), keeps_graph, caller, inherited });
         self.has_kept_graph.store(known.tasks.iter().any(|task| task.keeps_graph), Relaxed);
+        is_the_jobs
+    }
+
+    /// The call that the thread which this one is starting will work for, if that is a loader's. It does not search for Python,
+    /// since a thread may be started under the loader's lock.
+    pub fn loading(&self) -> Option<Loading> {
+        let thread = self.python.own_thread_if_found().filter(|thread| thread.codes().next().is_some())?;
+        let mut known = lock(&self.known);
+        let python = known.resolve(Some(thread));
+        known.loadings.of(python)
     }
 
     pub fn keeps_graph(&self, address: usize) -> bool {
@@ -173,7 +188,9 @@ impl Stacks {
         let (thread, op) = (self.python.own_thread(), backward::running());
         let mut known = lock(&self.known);
         let mut python = known.resolve(thread);
-        python.extend(known.inherited(op).iter().flat_map(|stack| &stack.python).cloned());
+        // A loader's thread that has yet to enter Python looks like any other, and `bare` may answer for it.
+        let below = known.below(op).filter(|_| op.is_some() || !python.is_empty());
+        python.extend(below.iter().flat_map(|stack| &stack.python).cloned());
         Position { python, op: op.and_then(Op::name).map(Arc::from) }
     }
 
@@ -200,6 +217,12 @@ pub fn spot(thread: Option<Thread>, stack: &Stack) -> u64 {
 impl Known {
     pub(super) fn resolve(&mut self, thread: Option<Thread>) -> Vec<PythonFrame> {
         thread.map(|thread| self.codes.resolve(thread)).unwrap_or_default()
+    }
+
+    /// The frames of the call that the thread works for.
+    #[inline]
+    fn below(&mut self, op: Option<Op>) -> Option<&Stack> {
+        self.inherited(op).map(Arc::as_ref).or_else(|| WORKS_FOR.get().map(|loading| loading.stack))
     }
 
     /// The frames that belong below the thread's own while it runs `op`.

@@ -5,9 +5,11 @@ mod bare;
 mod calls;
 mod capture;
 mod interner;
+mod loaders;
 mod native;
 mod waiters;
 
 pub use backward::{Op, RUNNING, running};
 pub use calls::OWN_CALL;
 pub use capture::{Stacks, origin};
+pub use loaders::{Loading, WORKS_FOR, has_load_failed};

@@ -119,7 +119,7 @@ impl Watch {
     /// An upper bound on what a snapshot and its trends take.
     pub fn bytes_for_a_snapshot(&self) -> usize {
         let ledger = self.books.ledger();
-        (1 << 20) + 1024 * ledger.live_count() + 1536 * ledger.track_count()
+        (1 << 20) + 1024 * ledger.live_count() + 2048 * ledger.track_count()
     }
 
     /// Resolves no symbols and loads nothing unless there is growth to report, so a healthy job stays as it is.

@@ -36,6 +36,7 @@ pub fn search(watch: &Watch, draft: &mut Draft, is_unwound: bool, spare: &Spare)
                 faults::fail_if_told(Fault::Holder);
                 let holds = draft.add_holders(&python, is_unwound, SearchLimits { time, bytes: spare.shortage() });
                 if draft.report.request.is_some() {
+                    watch.note(|| Observed::Setup(draft.setup().clone()));
                     watch.note(|| Observed::Walk { holds, is_unwound });
                 }
             }

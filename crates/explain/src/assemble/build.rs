@@ -15,7 +15,9 @@ use crate::occasion::{Failure, Occasion};
 use crate::probes::device::DeviceProbe;
 use crate::probes::source::Sources;
 use crate::probes::symbols::Symbols;
+use crate::roles::Sorted;
 use crate::secrets;
+use crate::setup::Model;
 
 pub struct Observations {
     pub process: Process,
@@ -38,6 +40,7 @@ pub fn empty_report(trigger: Trigger, process: Process, started: SystemTime, now
         process,
         device: None,
         request: None,
+        step: None,
         growth: None,
         watermark_bytes: None,
         findings: Vec::new(),
@@ -74,7 +77,8 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
         let pools = pools::build(&mut device, &probe, &mut stacks);
         let ledger = accounts::settle(&device, &pools, &probe, report.process.pid);
         let DeviceProbe { uuid, name, total: total_bytes, .. } = probe;
-        report.devices.push(Device { index, uuid, name, total_bytes, peak_in_use_bytes: device.peak, ledger, pools });
+        let (peak_in_use_bytes, shares) = (device.peak, Sorted::of(&device, None, &Model::default()).tally().shares());
+        report.devices.push(Device { index, uuid, name, total_bytes, peak_in_use_bytes, ledger, pools, shares });
         report.timelines.push(timeline::of_readings(
             MemoryKind::Device,
             Some(index),
@@ -97,7 +101,8 @@ pub fn build(occasion: &Occasion, snapshot: Snapshot, mut seen: Observations, sy
     let off_device_pools = snapshot.off_device_pools.into_iter();
     report.off_device_pools = off_device_pools.map(|(key, pool)| pools::off_device(key, pool, &mut stacks)).collect();
     let peaks: Vec<_> = at_peaks.iter().map(|(index, peak)| peaks::Unnamed::of(*index, peak, &mut stacks)).collect();
-    (report.stacks, report.frames) = stacks.resolve(symbols, Sources::new(&seen.start_folder, seen.started));
+    let sources = evidence.sources.insert(Sources::new(&seen.start_folder, seen.started));
+    (report.stacks, report.frames) = stacks.resolve(symbols, sources);
     report.sites = sites::collect(&report);
     report.peaks = peaks.into_iter().map(|peak| peak.named(&report)).collect();
     report.loops = loops.unwrap_or_default().named(&report);

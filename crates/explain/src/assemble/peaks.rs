@@ -1,19 +1,20 @@
-//! What each site, and each part of the job, held at a device's peak.
+//! What each site, and each role, held at a device's peak.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use whyoom_report::{Maker, MakerShare, MemoryKind, Peak, Report, StackId, StackShare};
-use whyoom_track::frames::Role;
+use whyoom_report::{MemoryKind, Peak, Report, Role, Share, StackId, StackShare};
 use whyoom_track::history::SiteKey;
 use whyoom_track::ledger::{self, PeakShare, PeakSnapshot};
+use whyoom_track::role;
 use whyoom_track::stack::Stack;
 
 use super::limits::{line_alone, the_rest};
 use super::sites;
 use super::stacks::StackTable;
+use crate::roles::{Tally, class_on};
 
 /// Smaller sites stand together as one more.
 const MOST_SITES: usize = 200;
@@ -49,7 +50,7 @@ impl Unnamed {
             op: None,
             stack,
             sites: Vec::new(),
-            makers: makers(&peak.shares),
+            shares: by_role(&peak.shares),
         };
         Unnamed { peak, pooled: pooled.into_values().collect(), unpooled: unpooled.into_values().collect() }
     }
@@ -125,19 +126,18 @@ impl Numbers<'_> {
     }
 }
 
-fn makers(shares: &[PeakShare]) -> Vec<MakerShare> {
-    let mut totals: BTreeMap<Maker, u64> = BTreeMap::new();
-    for share in shares {
-        let maker = match share.stack.role {
-            Role::Weights => Maker::Weights,
-            Role::Model => Maker::Forward,
-            Role::Backward => Maker::Backward,
-            Role::Optimiser => Maker::Optimiser,
-            Role::Tree | Role::Job => Maker::Other,
-        };
-        *totals.entry(maker).or_default() += share.held.bytes;
+fn by_role(tracks: &[PeakShare]) -> Vec<Share> {
+    let mut tally = Tally::default();
+    let of = |role| tracks.iter().filter(|it| it.role == role).map(|it| it.held.bytes).sum();
+    let mut excess = role::beyond_the_weights(of(Role::Gradients), of(Role::Weights));
+    // A weight has fewer dimensions than most activations.
+    let mut tracks: Vec<&PeakShare> = tracks.iter().collect();
+    tracks.sort_by_key(|track| Reverse(track.shape.map(|shape| (shape.sizes().count(), shape.bytes()))));
+    for PeakShare { role, stack, shape, held, .. } in tracks {
+        let moved = if *role == Role::Gradients { excess.min(held.bytes) } else { 0 };
+        excess -= moved;
+        tally.add(Role::Activations, None, *shape, moved);
+        tally.add(*role, class_on(stack), *shape, held.bytes - moved);
     }
-    let mut makers: Vec<MakerShare> = totals.into_iter().map(|(maker, bytes)| MakerShare { maker, bytes }).collect();
-    makers.sort_by_key(|share| Reverse(share.bytes));
-    makers
+    tally.shares()
 }

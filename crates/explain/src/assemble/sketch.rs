@@ -153,7 +153,16 @@ fn device(index: ledger::Device, outline: &DeviceOutline) -> Device {
         free_bytes: None,
     };
     let uuid = outline.uuid.clone();
-    Device { index, uuid, name: None, total_bytes: outline.total, peak_in_use_bytes: outline.peak, ledger, pools }
+    Device {
+        index,
+        uuid,
+        name: None,
+        total_bytes: outline.total,
+        peak_in_use_bytes: outline.peak,
+        ledger,
+        pools,
+        shares: Vec::new(),
+    }
 }
 
 impl Sketch {

@@ -60,7 +60,7 @@ impl StackTable {
         Origin { stack: self.id(&origin.stack), thread: origin.thread, seconds: origin.time.seconds() }
     }
 
-    pub fn resolve(&self, symbols: &mut Symbols, sources: Sources) -> (Vec<Stack>, Vec<Frame>) {
+    pub fn resolve(&self, symbols: &mut Symbols, sources: &Sources) -> (Vec<Stack>, Vec<Frame>) {
         symbols.prepare(self.stacks.iter().flat_map(|stack| &stack.native));
         let (mut stacks, mut frames) = self.number(|_| (usize::MAX, usize::MAX), |frame| symbols.frames(frame));
         sources.fill_in(&mut frames);

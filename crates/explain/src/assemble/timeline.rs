@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
-use whyoom_report::{Band, Frame, MemoryKind, Stack, Timeline};
+use whyoom_report::{Band, Frame, MemoryKind, Role, RoleBand, Stack, Timeline};
 use whyoom_track::history::{MOST_SITES, Reading, SiteKey};
 use whyoom_track::time::Time;
 
@@ -32,7 +32,10 @@ pub fn of_readings(
     let band = |(stack, bytes)| Band { location: None, op: None, stack: stacks.id(stack), bytes };
     let mut seconds: Vec<f64> = readings.iter().map(|reading| reading.time.min(now).seconds()).collect();
     seconds.last_mut().into_iter().for_each(|last| *last = now.seconds());
+    let of_role = |role| RoleBand { role, bytes: readings.iter().map(|it| it.roles[role as usize]).collect() };
+    let is_shown = |band: &RoleBand| memory == MemoryKind::Device && most(&band.bytes) > Some(0);
     Timeline {
+        roles: Role::ALL.into_iter().map(of_role).filter(is_shown).collect(),
         memory,
         device,
         seconds,

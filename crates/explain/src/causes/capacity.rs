@@ -1,9 +1,11 @@
 //! How much the job wanted, and how much it could have had.
 
+use whyoom_report::{Phase, Role};
 use whyoom_track::framework::Framework;
 use whyoom_track::ledger::PoolKind;
 
 use super::case::Case;
+use crate::fixes::Estimate;
 
 #[derive(Clone, Copy)]
 struct Cap {
@@ -55,9 +57,25 @@ impl Case<'_> {
         self.snapshot.in_use() + self.device.ledger.cached_bytes + self.free()
     }
 
-    /// The least that the job is known to need, in this step.
+    /// What it takes to get past the request, or to finish the optimiser's state that it is part of.
     pub fn need(&self) -> u64 {
-        self.snapshot.in_use().saturating_add(self.wanted().max(self.parts.still_to_come))
+        let making_state = self.forecast.as_ref().filter(|forecast| forecast.step.phase == Phase::Optimiser);
+        let state =
+            making_state.map_or(0, |it| it.load.optimiser.saturating_sub(self.sorted.bytes_of(Role::Optimiser)));
+        self.snapshot.in_use().saturating_add(self.wanted().max(state))
+    }
+
+    /// What the whole step is known to need.
+    pub fn step_need(&self) -> u64 {
+        self.forecast.as_ref().map_or(self.need(), |forecast| forecast.need())
+    }
+
+    /// The same, with a guess at the layers of a model that have not run.
+    pub fn likely_step_need(&self) -> u64 {
+        match &self.forecast {
+            Some(forecast) if forecast.is_guessed() => Estimate::of(forecast, &[]).peak,
+            _ => self.step_need(),
+        }
     }
 
     /// What would have had to be free besides, for the request to go through.

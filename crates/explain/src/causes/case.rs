@@ -10,13 +10,17 @@ use whyoom_track::framework::Framework;
 use whyoom_track::ledger::{DeviceSnapshot, PoolKind};
 use whyoom_track::stack::Stack;
 
-use super::split::Parts;
 use crate::growth::budget;
 use crate::growth::excuses::{self, Excuse, Question, Sifted};
 use crate::growth::scene::Scene;
 use crate::growth::trend::{self, Trend};
 use crate::holder::{Hold, Holds, Survey};
+use crate::libraries::{InUse, Job};
 use crate::occasion::Failure;
+use crate::probes::source::Sources;
+use crate::roles::Sorted;
+use crate::setup::Setup;
+use crate::step::Forecast;
 
 pub struct Case<'a> {
     pub report: &'a Report,
@@ -25,7 +29,10 @@ pub struct Case<'a> {
     pub failure: Option<&'a Failure>,
     pub trends: Vec<Trend<'a>>,
     excused: Vec<(Trend<'a>, &'static Excuse)>,
-    pub parts: Parts,
+    pub sorted: Sorted<'a>,
+    pub libraries: InUse<'a>,
+    /// For an OOM in PyTorch.
+    pub forecast: Option<Forecast>,
     evidence: &'a Evidence,
     walk: Option<Walk<'a>>,
 }
@@ -61,14 +68,34 @@ impl<'a> Case<'a> {
         let scene = Scene {
             failure,
             holds: walk.map(|walk| walk.holds),
+            buffers: evidence.setup.model.buffers().collect(),
             cached: device.ledger.cached_bytes,
             has_warned: report.growth.is_some(),
             ..Scene::of(snapshot)
         };
         let Sifted { growth: trends, excused } =
             excuses::on_a_device(trend::measure(snapshot), &scene, Question::Cause);
-        let parts = Parts::of(snapshot, failure);
-        Some(Case { report, device, snapshot, failure, trends, excused, parts, evidence, walk })
+        let setup = &evidence.setup;
+        let sorted = Sorted::of(snapshot, failure, &setup.model);
+        let libraries = InUse::by(Job::of(snapshot, failure, setup, device.name.as_deref()));
+        let mut case = Case {
+            report,
+            device,
+            snapshot,
+            failure,
+            trends,
+            excused,
+            sorted,
+            libraries,
+            forecast: None,
+            evidence,
+            walk,
+        };
+        if case.uses_pytorch() {
+            let read = |file: &str| evidence.sources.as_ref()?.text(file);
+            case.forecast = Forecast::of(snapshot, &case.sorted, setup, &case.libraries.facts, &read);
+        }
+        Some(case)
     }
 
     pub fn stack_id(&self, stack: &Arc<Stack>) -> Option<StackId> {
@@ -216,6 +243,8 @@ pub struct Evidence {
     pub device: DeviceSnapshot,
     pub index: Option<u32>,
     pub failure: Option<Failure>,
+    pub setup: Setup,
+    pub sources: Option<Sources>,
     /// The report's number for each stack, by its address.
     pub stacks: FxHashMap<usize, StackId>,
     /// The value of `PYTORCH_ALLOC_CONF`, with that variable's name.

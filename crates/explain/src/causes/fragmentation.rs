@@ -1,4 +1,5 @@
-//! The pool that failed has free bytes that cover the request, but no hole that it can use.
+//! The pool that failed has free bytes that cover the request, but no hole that it can use, and the whole step would
+//! fit without its holes.
 
 use whyoom_report::units::Bytes;
 use whyoom_report::words::counted;
@@ -9,13 +10,15 @@ use super::case::{Blame, Case};
 use super::graph_pools::PrivatePools;
 
 pub fn find(case: &Case) -> Option<Finding> {
-    let pool = case.failed_pool()?;
+    // A library that lays out the device's memory itself has more of that to come.
+    let pool = case.failed_pool().filter(|_| case.libraries.own_fix().is_none())?;
     let private = PrivatePools::of(case);
     let holes = || pool.chunks.iter().filter(|chunk| chunk.origin.is_none() && !private.has(chunk));
     let (idle, wanted) = (pool.cached_bytes()?.saturating_sub(private.idle_in(pool)), case.wanted());
     let largest = holes().map(|hole| hole.bytes).max()?;
     let idle_elsewhere = case.device.ledger.cached_bytes - idle;
-    let covers = if case.is_capped() { idle >= wanted } else { case.need() <= case.capacity() - idle_elsewhere };
+    let covers =
+        if case.is_capped() { idle >= wanted } else { case.likely_step_need() <= case.capacity() - idle_elsewhere };
     // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
     let has_fitted = case.snapshot.peak >= case.need().saturating_add(wanted.saturating_mul(2));
     let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.capacity() / 4;

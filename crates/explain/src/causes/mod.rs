@@ -13,21 +13,26 @@ mod leak;
 mod missing_no_grad;
 mod native_leak;
 mod other_process;
+mod outlier_batch;
 mod oversized_request;
 mod pool_limit;
+mod rehearsal_command;
 mod retained_graph;
-mod split;
 mod starved_by_pool;
+mod whole_step;
 pub mod wrong_device;
 
 use std::cmp::Reverse;
+use std::time::Instant;
 
 use whyoom_report::{Cause, Finding, Report};
 
 use crate::growth::excuses::{self, Question};
 use crate::growth::scene::Scene;
 use crate::growth::trend;
-use crate::holder::{Holds, Python, SearchLimits, Survey};
+use crate::holder::{Holds, SearchLimits, Survey};
+use crate::libraries;
+use crate::setup::{Objects, Setup, scores};
 use case::Case;
 
 pub use case::{Evidence, Walk};
@@ -56,6 +61,7 @@ pub fn is_outranked_by_other_processes(cause: &Cause) -> bool {
             | Cause::StarvedByPool
             | Cause::GraphPools
             | Cause::Fragmentation
+            | Cause::OutlierBatch
             | Cause::OversizedRequest
             | Cause::DoesNotFit
     )
@@ -77,7 +83,8 @@ impl Draft {
     }
 
     /// `is_unwound`: the failure's own traceback exists by now, and must not be taken for an earlier exception's.
-    pub fn add_holders(&mut self, python: &dyn Python, is_unwound: bool, budget: SearchLimits) -> Holds {
+    pub fn add_holders(&mut self, python: &dyn Objects, is_unwound: bool, budget: SearchLimits) -> Holds {
+        let deadline = Instant::now() + budget.time;
         let device = &self.evidence.device;
         let scene = Scene { failure: self.evidence.failure.as_ref(), ..Scene::of(device) };
         let piled = trend::addresses(&excuses::on_a_device(trend::measure(device), &scene, Question::Holder).growth);
@@ -87,8 +94,18 @@ impl Draft {
             let cure = if survey.is_late { " WHYOOM_HOLDER can give the search more time." } else { "" };
             self.report.notes.push(format!("{note}{cure}"));
         }
+        if let Some(failure) = &self.evidence.failure {
+            let setup = Setup::read(python, survey.live_objects(), libraries::readings(), deadline, budget.bytes);
+            self.evidence.setup = setup.unwrap_or_default();
+            self.evidence.setup.model.scores = scores::shapes(device, failure, self.evidence.sources.as_ref());
+        }
         self.diagnose(Some(Walk { holds: &survey.holds, survey: Some(&survey), is_unwound }));
         survey.holds
+    }
+
+    /// What the latest walk has read of the job's models and settings. A replay sets it.
+    pub fn setup(&mut self) -> &mut Setup {
+        &mut self.evidence.setup
     }
 
     pub fn diagnose(&mut self, walk: Option<Walk>) {
@@ -102,13 +119,23 @@ impl Draft {
         self.names_a_leak = !findings.is_empty();
         findings.extend(of_a_kind(OUTSIDE));
         if !self.names_a_leak {
-            findings.extend(oversized_request::find(&case));
+            // Nothing outside the job is the cause, if its step would not fit the whole device either.
+            let is_beyond = case.forecast.is_some() && case.device.total_bytes.is_some_and(|it| case.step_need() > it);
+            let plain = || does_not_fit::find(&case).filter(|_| is_beyond || findings.is_empty());
+            if let Some(finding) = outlier_batch::find(&case).or_else(|| oversized_request::find(&case)).or_else(plain)
+            {
+                findings.insert(if is_beyond { 0 } else { findings.len() }, finding);
+            }
         }
-        if findings.is_empty() {
-            findings.extend(does_not_fit::find(&case));
-        }
+        let forecast = case.forecast.as_ref();
+        let foreseen = forecast.filter(|_| findings.first().is_some_and(|first| first.needs_bytes.is_some()));
+        let shares = foreseen.map_or_else(|| case.sorted.tally().shares(), |forecast| forecast.shares.clone());
+        let step = forecast.map(|forecast| forecast.step.clone());
         let (rates, excused) = (case.rates(), case.excused());
-        (self.report.findings, self.report.excused) = (findings, excused);
+        (self.report.findings, self.report.excused, self.report.step) = (findings, excused, step);
+        if let Some(device) = self.report.devices.iter_mut().find(|it| Some(it.index) == self.evidence.index) {
+            device.shares = shares;
+        }
         for site in self.report.sites.iter_mut().filter(|site| site.device == self.evidence.index) {
             let rate: f64 = site.stacks.iter().filter_map(|share| rates.get(&share.stack)).sum();
             site.bytes_per_step = (rate >= 1.0).then_some(rate.round() as u64);

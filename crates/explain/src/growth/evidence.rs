@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_report::StepKind;
 use whyoom_track::floor::{Climb, FEWEST_RISES};
-use whyoom_track::frames::{Role, is_python_library};
+use whyoom_track::frames::{Maker, is_python_library};
 use whyoom_track::framework::Framework;
 use whyoom_track::ledger::Track;
 use whyoom_track::time::Clock;
@@ -37,7 +37,7 @@ pub fn is_going_deeper(trend: &Trend, _: &Scene) -> bool {
 }
 
 pub fn is_one_for_each_weight(trend: &Trend, scene: &Scene) -> bool {
-    let loops_over_weights = trend.is_idle || matches!(trend.track.stack.role, Role::Optimiser | Role::Backward);
+    let loops_over_weights = trend.is_idle || matches!(trend.track.stack.maker, Maker::Optimiser | Maker::Backward);
     if !loops_over_weights {
         return false;
     }
@@ -76,7 +76,7 @@ pub fn has_longer_inputs(trend: &Trend, scene: &Scene) -> bool {
     let tracks = || scene.device.tracks.iter().map(|(_, other)| other);
     let alongside = || tracks().filter(|other| 2 * other.records >= trend.floor.rises);
     let is_layer =
-        |other: &Track| other.stack.role == Role::Model && other.stack.python[0].code.file.contains("/torch/nn/");
+        |other: &Track| other.stack.maker == Maker::Model && other.stack.python[0].code.file.contains("/torch/nn/");
     let temporaries = || alongside().filter(|other| other.climb.last.rises < FEWEST_RISES).count();
     trend.is_swelling && (alongside().any(is_layer) || temporaries() > MOST_GROWING_ALONGSIDE)
 }
@@ -103,6 +103,16 @@ pub fn was_loaded(trend: &Trend, scene: &Scene) -> bool {
         None => trend.is_filling() && !scene.has_warned,
     };
     is_over && !scene.is_failing(trend)
+}
+
+/// Each tensor is another layer's. Failing that, the loop did nothing but make equal tensors, no more than there are layers.
+pub fn is_one_for_each_layer(trend: &Trend, scene: &Scene) -> bool {
+    let layers: FxHashSet<usize> =
+        trend.pieces.iter().filter_map(|it| scene.buffers.get(&it.address).copied()).collect();
+    let Climb { older, last, has_varied_sizes, .. } = trend.track.climb;
+    let repeats = scene.weights.values().copied().max().unwrap_or(0);
+    let is_plain = last.clock.frees == older.clock.frees && !has_varied_sizes && trend.pieces.len() < repeats;
+    trend.is_idle && !trend.is_swelling && (2 * layers.len() > trend.pieces.len() || is_plain)
 }
 
 pub fn has_left_holes(trend: &Trend, scene: &Scene) -> bool {
@@ -136,7 +146,7 @@ pub fn key_value_caches(trends: &[Trend], _: &Scene) -> Vec<bool> {
     let is_cache = |trend: &Trend| {
         let stack = &trend.track.stack;
         let mut libraries = stack.python.iter().filter(|frame| is_python_library(&frame.code.file));
-        (stack.role == Role::Model && layers[&stack.python.first()] > 1)
+        (stack.maker == Maker::Model && layers[&stack.python.first()] > 1)
             || libraries.any(|frame| frame.code.function.ends_with("generate"))
     };
     trends.iter().map(|trend| swells(trend) && is_cache(trend)).collect()
@@ -160,7 +170,7 @@ pub fn is_filling(trend: &Trend, _: &Scene) -> bool {
 }
 
 pub fn swells_in_a_librarys_model(trend: &Trend, _: &Scene) -> bool {
-    trend.is_swelling && trend.track.stack.role == Role::Model && !trend.track.stack.ends_in_own_code
+    trend.is_swelling && trend.track.stack.maker == Maker::Model && !trend.track.stack.ends_in_own_code
 }
 
 /// A climb that rises with training is timed by that, so that no loading or evaluation makes the training look brief.

@@ -79,6 +79,8 @@ pub static EXCUSES: &[Excuse] = &[
         "It has stopped rising, or a quarter of it has gone"),
     row("loaded", CAUSE, Each(was_loaded),
         "Data or weights that were loaded, by a loop that is over"),
+    row("for-each-layer", CAUSE, Each(is_one_for_each_layer),
+        "A loop that sets up one buffer for each layer"),
     row("left-holes", CAUSE, Each(has_left_holes),
         "A loop that is over has left a few tensors in a larger idle cache"),
     row("one-model-call", CAUSE, Each(is_in_one_call_of_a_model),

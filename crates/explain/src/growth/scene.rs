@@ -15,6 +15,8 @@ pub struct Scene<'a> {
     pub weights: FxHashMap<u64, usize>,
     pub failure: Option<&'a Failure>,
     pub holds: Option<&'a Holds>,
+    /// The layer that keeps each buffer, by the buffer's address.
+    pub buffers: FxHashMap<u64, usize>,
     /// The pools' idle bytes.
     pub cached: u64,
     /// The report is a warning, so its growth has got past the excuses that delay one.
@@ -36,6 +38,7 @@ impl<'a> Scene<'a> {
             weights,
             failure: None,
             holds: None,
+            buffers: FxHashMap::default(),
             cached: 0,
             has_warned: false,
             threshold: 0,

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use whyoom_track::ledger::DeviceSnapshot;
 
-use super::python::{Hold, Python};
+use super::python::{Hold, Object, Python};
 use super::walk::Tree;
 use super::{claims, path};
 
@@ -57,6 +57,11 @@ impl<'a> Survey<'a> {
             in_model: places().filter(|(_, place)| place.is_in_model).map(|(address, _)| address).collect(),
         };
         Survey { python, holds, is_late: is_tree_late || !is_in_time, tree, claims }
+    }
+
+    /// The objects that are in use, and not just left in a traceback or a cycle.
+    pub fn live_objects(&self) -> impl Iterator<Item = Object> {
+        self.tree.places.iter().filter(|place| place.hold < Hold::Exception).map(|place| place.object)
     }
 
     /// The one path that holds most of these chunks, each an address and its bytes.

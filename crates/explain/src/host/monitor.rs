@@ -1,7 +1,6 @@
 //! Puts the readings of one process and of its surroundings together, again and again.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use whyoom_report::units::MIB;
 use whyoom_report::{Climb, Excused, Host, Limit, LimitSource, Member, Space};
@@ -10,7 +9,6 @@ use whyoom_track::floor::Series;
 use whyoom_track::history::{self, History};
 use whyoom_track::ledger::{Outline, StackTotal};
 use whyoom_track::sampling::heap::StackSamples;
-use whyoom_track::stack::Stack;
 use whyoom_track::time::Time;
 
 use super::sites::{SiteNow, Sites};
@@ -219,8 +217,11 @@ impl Monitor {
     }
 }
 
-fn live(sites: &[SiteNow]) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
-    sites.iter().take(2 * history::MOST_SITES).map(|site| (&site.piles[0].stack, site.bytes))
+fn live(sites: &[SiteNow]) -> impl Iterator<Item = history::Live<'_>> {
+    sites
+        .iter()
+        .take(2 * history::MOST_SITES)
+        .map(|site| (&site.piles[0].stack, whyoom_report::Role::Other, site.bytes))
 }
 
 fn pinned_pile(&StackTotal { ref stack, bytes, count }: &StackTotal) -> StackSamples {

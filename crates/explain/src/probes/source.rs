@@ -1,7 +1,7 @@
 //! The text of source lines.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use whyoom_report::Frame;
@@ -23,14 +23,14 @@ pub fn line_in(file: &[u8], line: u32) -> Option<String> {
     shown(String::from_utf8_lossy(&line[..line.len().min(64 * LONGEST_LINE)]).trim_start_matches('\u{feff}'))
 }
 
-pub struct Sources<'a> {
-    start_folder: &'a Path,
+pub struct Sources {
+    start_folder: PathBuf,
     started: SystemTime,
 }
 
-impl<'a> Sources<'a> {
-    pub fn new(start_folder: &'a Path, started: SystemTime) -> Self {
-        Sources { start_folder, started }
+impl Sources {
+    pub fn new(start_folder: &Path, started: SystemTime) -> Self {
+        Sources { start_folder: start_folder.into(), started }
     }
 
     /// It holds one file at a time, and passes through each once.
@@ -49,6 +49,10 @@ impl<'a> Sources<'a> {
                     .and_then(|(_, text)| line_in(text, 1));
             }
         }
+    }
+
+    pub fn text(&self, file: &str) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.read(file)?).into_owned())
     }
 
     /// A file that was edited while the job ran no longer has the lines that ran. A pipe would block.

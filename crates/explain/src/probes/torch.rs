@@ -5,6 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use whyoom_track::ledger::Node;
+use whyoom_track::shape::Shape;
 
 use super::own_memory::OwnMemory;
 
@@ -16,6 +17,7 @@ const TENSOR: &str = "N3c1010TensorImplE";
 const STORAGE: &str = "N3c1011StorageImplE";
 const AUTOGRAD_META: &str = "N5torch8autograd12AutogradMetaE";
 const NODE: &str = "N5torch8autograd4NodeE";
+const SOFTMAX: &str = "N5torch8autograd9generated16SoftmaxBackward0E";
 const INTRUSIVE: &str = "N3c1020intrusive_ptr_targetE";
 const MOST_EDGES: u64 = 1 << 20;
 
@@ -61,6 +63,21 @@ impl Reader {
         self.memory.word(storage, header)
     }
 
+    /// Its sizes follow four pointers and the slot for its Python object, which has had two sizes. They are taken only if
+    /// they give the count of elements that comes after them.
+    pub fn shape(&mut self, tensor: Tensor) -> Option<Shape> {
+        const INLINE_SIZES: u64 = 5;
+        const ELEMENTS: i64 = 96;
+        let header = self.header_bytes(tensor)?;
+        [header + 40, header + 48].into_iter().find_map(|start| {
+            let mut word = |offset| self.memory.word(tensor.0, start + offset);
+            let dimensions = word(0).filter(|&dimensions| dimensions <= INLINE_SIZES)? as i64;
+            let sizes: Vec<i64> = (1..=dimensions).map(|at| word(8 * at).map(|it| it as i64)).collect::<Option<_>>()?;
+            let (elements, dtype) = (word(ELEMENTS)?, word(ELEMENTS + 8)? as u16);
+            Shape::new(dtype.try_into().ok()?, &sizes).filter(|shape| shape.elements() == elements)
+        })
+    }
+
     /// `grad` and `grad_fn`. They follow a `std::string`, which has two sizes.
     pub fn autograd(&mut self, tensor: Tensor) -> Option<(Tensor, Option<Node>)> {
         let header = self.header_bytes(tensor)?;
@@ -72,6 +89,10 @@ impl Reader {
     /// Stands for the node's class.
     pub fn class(&mut self, node: Node) -> Option<u64> {
         self.memory.word(node.0, 0)
+    }
+
+    pub fn is_softmax(&mut self, node: Node) -> bool {
+        self.is(node.0, SOFTMAX)
     }
 
     /// Rises from each node that a thread makes to the next.

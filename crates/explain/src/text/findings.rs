@@ -32,6 +32,9 @@ pub fn in_full(out: &mut String, report: &Report, finding: &Finding, title: &str
         put!(out, "  held by  {holder}");
     }
     wrapped(out, "  fix      ", &finding.fix, most_lines);
+    if let Some(command) = &finding.check {
+        put!(out, "  check    {command}");
+    }
 }
 
 /// `retained-graph, held by history in train()`

@@ -3,9 +3,20 @@
 use whyoom_report::put;
 use whyoom_report::units::{Bytes, Seconds};
 use whyoom_report::words::{self, by_signal, counted, limit_name, observed};
-use whyoom_report::{Host, Reason, Report, Trigger};
+use whyoom_report::{Device, Host, Reason, Report, Trigger};
 
 const MOST_PROCESSES: usize = 3;
+
+/// The fullest GPU of a job that is running. Its state is a report on host RAM, but nothing is known to be wrong with that.
+pub fn leading_gpu(report: &Report) -> Option<&Device> {
+    let holds_memory = |device: &&Device| in_use(device) > 0 || device.ledger.cached_bytes > 0;
+    let fullest = report.devices.iter().rev().filter(holds_memory).max_by_key(|device| in_use(device));
+    fullest.filter(|_| report.trigger == Trigger::Running && report.host.is_some())
+}
+
+fn in_use(device: &Device) -> u64 {
+    device.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add)
+}
 
 /// For a report with no failed request.
 pub fn headline(report: &Report, host: &Host, who: &str) -> String {
@@ -22,7 +33,9 @@ pub fn headline(report: &Report, host: &Host, who: &str) -> String {
         _ => "host memory keeps growing".into(),
     };
     let seen = if report.trigger == Trigger::Killed { " when last seen," } else { "" };
-    format!("{what} {who}: {} resident{seen} {} after its start", Bytes(host.resident_bytes), Seconds(report.seconds))
+    let on_gpu = |gpu: &Device| format!("{} in use on GPU {} and ", Bytes(in_use(gpu)), gpu.index);
+    let (on_gpu, resident) = (leading_gpu(report).map(on_gpu).unwrap_or_default(), Bytes(host.resident_bytes));
+    format!("{what} {who}: {on_gpu}{resident} resident{seen} {} after its start", Seconds(report.seconds))
 }
 
 /// The parts of the resident memory, each with a short name and a long one.

@@ -5,6 +5,7 @@ pub mod findings;
 pub mod host;
 mod log;
 mod peak;
+pub mod shares;
 mod sites;
 mod summary;
 #[cfg(test)]

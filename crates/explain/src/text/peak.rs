@@ -1,15 +1,17 @@
-//! What was in memory at a device's peak: by the part of the job that made it, and by site.
+//! What was in memory at a device's peak: by role, and by site.
 
-use whyoom_report::Peak;
-use whyoom_report::put;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, counted, shorten};
+use whyoom_report::{Peak, Share, put};
+
+use super::shares;
 
 /// The table has this many lines besides its sites.
 const TABLE_LINES: usize = 3;
 const FEWEST_SITES: usize = 3;
+const MOST_SHARES: usize = 8;
 
-/// About ten lines: when the peak came, which parts of the job had made the memory, and the largest sites.
+/// About ten lines: when the peak came, what the memory was for, and the largest sites.
 pub fn peak(peak: &Peak) -> String {
     let mut out = String::new();
     overview(&mut out, peak);
@@ -17,10 +19,13 @@ pub fn peak(peak: &Peak) -> String {
     out
 }
 
-/// As `peak`, with as many sites as these lines have room for, and their source. The makers give way first.
+/// As `peak`, with as many sites as these lines have room for, and their source. The roles give way first.
 pub fn within(out: &mut String, peak: &Peak, lines: usize, most_sites: usize) {
     let left = lines.saturating_sub(1 + TABLE_LINES);
-    match left.checked_sub(peak.known_makers().len()).filter(|&left| left >= 2 * FEWEST_SITES) {
+    match left
+        .checked_sub(shares::folded(Share::if_telling(&peak.shares), MOST_SHARES).len())
+        .filter(|&left| left >= 2 * FEWEST_SITES)
+    {
         Some(left) => {
             overview(out, peak);
             sites(out, peak, most_sites.min(left / 2), true);
@@ -32,10 +37,10 @@ pub fn within(out: &mut String, peak: &Peak, lines: usize, most_sites: usize) {
     }
 }
 
-/// When the peak came, and which parts of the job had made the memory.
+/// When the peak came, and what the memory was for.
 pub fn overview(out: &mut String, peak: &Peak) {
     moment(out, peak);
-    peak.known_makers().iter().for_each(|share| put!(out, "{:>10}  {}", Bytes(share.bytes), share.maker.words()));
+    shares::rows(out, Share::if_telling(&peak.shares), MOST_SHARES, 0);
 }
 
 fn moment(out: &mut String, peak: &Peak) {

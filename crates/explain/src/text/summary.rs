@@ -3,14 +3,19 @@
 use whyoom_report::put;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, counted, place_and_op, printable, shorten};
-use whyoom_report::{Chunk, Device, MemoryKind, Outcome, Peak, Pool, Reason, Report, Request, Site, StepKind, Trigger};
+use whyoom_report::{
+    Chunk, Device, MemoryKind, Outcome, Peak, Pool, Reason, Report, Request, Share, Site, Step, StepKind, Trigger,
+};
 
-use super::{bfc, findings, host, peak};
+use super::{bfc, findings, host, peak, shares};
 
 /// It leaves two of 40 for the log's path and for how the job ended.
 const MOST_LINES: usize = 38;
 const MOST_SITES: usize = 8;
 const MOST_SITES_BESIDE_A_PEAK: usize = 2;
+const MOST_SITES_BESIDE_ROLES: usize = 3;
+const MOST_SHARES: usize = 9;
+const FEWEST_SHARES: usize = 3;
 /// The table of live sites has this many lines besides its sites, which take two each.
 const TABLE_LINES: usize = 4;
 /// With fewer, the sites at the peak go before the live ones.
@@ -24,23 +29,27 @@ pub fn summary(report: &Report) -> String {
         if let Some(source) = request.location.as_ref().and_then(|at| at.source.as_ref()) {
             put!(out, "    {}", shorten(source, 110));
         }
+        if let Some(words) = report.step.as_ref().and_then(Step::words) {
+            put!(out, "  It failed {}.", shorten(&words, 160));
+        }
         if let Some(message) = &request.message {
             put!(out, "  The error says: {}", shorten(message, 200));
         }
     }
     put!(out);
     findings::first_screen(&mut out, report);
-    let shown = main_device(report).filter(|_| report.host.is_none());
-    report.host.iter().for_each(|host| host::first_screen(&mut out, host));
+    let shown = main_device(report).filter(|_| report.host.is_none()).or(host::leading_gpu(report));
     if let Some(device) = shown {
         one_device(&mut out, device, report.request.as_ref());
     }
+    report.host.iter().for_each(|host| host::first_screen(&mut out, host));
     the_rest(&mut out, report, shown);
     let end = MOST_LINES - report.notes.len().min(MOST_NOTES);
     match shown.and_then(|device| report.peak_of(device.index)).filter(|_| report.trigger == Trigger::Exit) {
         Some(at_peak) => peak_and_live_sites(&mut out, report, shown, at_peak, end),
         None => {
-            let most = MOST_SITES.min(room_for_sites(&out, end));
+            let has_roles = shown.is_some_and(|device| by_role(&mut out, report, device, end));
+            let most = if has_roles { MOST_SITES_BESIDE_ROLES } else { MOST_SITES }.min(room_for_sites(&out, end));
             top_sites(&mut out, report, shown, most);
         }
     }
@@ -57,6 +66,28 @@ fn lines_left(out: &str, end: usize) -> usize {
 /// In a table of live sites that must end by this line.
 fn room_for_sites(out: &str, end: usize) -> usize {
     lines_left(out, end).saturating_sub(TABLE_LINES) / 2
+}
+
+/// For a job that is too large, or where one line holds most of the memory and so says little. Returns whether it is shown.
+fn by_role(out: &mut String, report: &Report, device: &Device, end: usize) -> bool {
+    let first = report.findings.first();
+    let largest = report.sites.iter().find(|site| site.device == Some(device.index));
+    let is_one_line = largest.is_some_and(|site| site.bytes > in_use(device) / 2 && site.bytes_per_step.is_none());
+    let is_wanted = first.is_some_and(|it| it.needs_bytes.is_some()) || (is_one_line && device.shares.len() > 2);
+    let (all, has_more) = (Share::if_telling(&device.shares), shares::has_more_to_come(&device.shares));
+    // Its heading, its note, and the sites' table with one site.
+    let most = MOST_SHARES.min(lines_left(out, end).saturating_sub(3 + TABLE_LINES + 2));
+    if !is_wanted || all.is_empty() || most < FEWEST_SHARES {
+        return false;
+    }
+    put!(out);
+    put!(out, "{:>10}{}  role", "live", if has_more { "    to come" } else { "" });
+    shares::rows(out, all, most, 0);
+    let whole = all.iter().flat_map(|share| [share.bytes, share.to_come_bytes]).fold(0, u64::saturating_add);
+    if first.and_then(|finding| finding.needs_bytes).is_some_and(|need| whole - whole / 20 > need) {
+        put!(out, "These add up to more than the step needs, since they are not all there at once.");
+    }
+    true
 }
 
 fn peak_and_live_sites(out: &mut String, report: &Report, shown: Option<&Device>, at_peak: &Peak, end: usize) {
@@ -192,7 +223,7 @@ fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
         let held = process.bytes.map_or("An unknown amount".into(), |bytes| Bytes(bytes).to_string());
         put!(out, "{held} is held by {}", words::other_process(process, 70));
     }
-    if ledger.other_processes.is_none() {
+    if ledger.other_processes.is_none() && ledger.rest().is_some() {
         put!(out, "Other processes could not be listed; what they hold counts as unattributed.");
     }
 }
@@ -213,7 +244,7 @@ fn the_rest(out: &mut String, report: &Report, shown: Option<&Device>) {
 fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: usize) {
     let failed_kind = report.request.as_ref().map(|request| request.memory).filter(|&kind| kind != MemoryKind::Device);
     let is_relevant = |site: &&Site| match (failed_kind, shown) {
-        _ if report.host.is_some() => site.device.is_none(),
+        (_, None) if report.host.is_some() => site.device.is_none(),
         (Some(kind), _) => site.memory == kind,
         (None, Some(device)) => site.device == Some(device.index),
         (None, None) => true,
@@ -230,7 +261,7 @@ fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: us
         put!(
             out,
             "{:>10} {:>6}  {}site",
-            if report.host.is_some() { "estimate" } else { "live" },
+            if report.host.is_some() && shown.is_none() { "estimate" } else { "live" },
             "count",
             trend("trend")
         );
@@ -241,7 +272,7 @@ fn top_sites(out: &mut String, report: &Report, shown: Option<&Device>, most: us
         let at = words::site(site) + if pinned { ", pinned" } else { "" };
         put!(out, "{:>10} {:>6}  {}{at}", Bytes(site.bytes), words::brief(site.count), trend(&rate));
         // The ops of one graph share a line.
-        let is_new = sites[..index].iter().all(|earlier| earlier.location != site.location || site.op.is_none());
+        let is_new = sites[..index].iter().all(|earlier| earlier.location != site.location);
         if let Some(source) = site.location.as_ref().and_then(|at| at.source.as_ref()).filter(|_| is_new) {
             put!(out, "{:21}{}{}", "", trend(""), shorten(source, 95 - trend("").len()));
         }

@@ -1,4 +1,4 @@
-use whyoom_report::{Maker, MakerShare, Report, Site, Trigger};
+use whyoom_report::{Report, Role, Share, Site, Trigger};
 use whyoom_track::ledger::{Chunk, Event, Key, Memory, Origin, PoolKind, Region};
 use whyoom_track::testing::{ledger_after, origin, python, region, take_chunk, take_region};
 
@@ -91,7 +91,7 @@ fn the_fullest_summary_fits_a_screen_and_has_no_escape_codes() {
     assert!(!log(&report).contains('\x1b'));
 
     (report.trigger, report.request) = (Trigger::Exit, None);
-    report.peaks[0].makers = vec![MakerShare { maker: Maker::Forward, bytes: 1 }; 5];
+    report.peaks[0].shares = vec![Share { role: Role::Activations, bytes: 1, ..Share::default() }; 5];
     report.peaks[0].sites = report.sites.iter().map(|site| Site { bytes: 2, ..site.clone() }).collect();
     for findings in [9, 1, 0] {
         report.findings.truncate(findings);

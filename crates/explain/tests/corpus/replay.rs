@@ -91,8 +91,12 @@ impl Replay {
         failure.origin.time = seen.now;
         let mut draft = self.draft(&Occasion::Oom(failure), seen);
         for (_, observed) in &self.observed[index..] {
-            if let Observed::Walk { holds, is_unwound } = observed {
-                draft.diagnose(Some(Walk { holds, survey: None, is_unwound: *is_unwound }));
+            match observed {
+                Observed::Setup(setup) => *draft.setup() = setup.clone(),
+                Observed::Walk { holds, is_unwound } => {
+                    draft.diagnose(Some(Walk { holds, survey: None, is_unwound: *is_unwound }));
+                }
+                _ => {}
             }
         }
         draft.report

@@ -1,6 +1,6 @@
 //! What a framework's file says of it.
 
-use crate::frames::{Code, Module, Role};
+use crate::frames::{Code, Maker, Module};
 
 pub struct Description {
     pub title: &'static str,
@@ -9,7 +9,7 @@ pub struct Description {
     /// Whether the framework calls the driver from this Python function, with no native library of its own.
     pub owns_code: fn(&Code) -> bool,
     /// The part of a job that runs under a function, given its file and its name without the class.
-    pub role: fn(&str, &str) -> Option<Role>,
+    pub maker: fn(&str, &str) -> Option<Maker>,
     /// The most of a device of this size that the framework's pool leaves alone by default.
     pub usual_reserve: fn(u64) -> u64,
     /// `None` for PyTorch, whose fixes depend on more evidence and stand with each cause.
@@ -22,7 +22,7 @@ impl Description {
         title: "",
         owns_module: |_| false,
         owns_code: |_| false,
-        role: |_, _| None,
+        maker: |_, _| None,
         usual_reserve: |_| 0,
         terms: None,
     };

@@ -1,14 +1,14 @@
 //! JAX, with Flax, Equinox and Orbax.
 
 use super::description::{Description, Terms, is_in};
-use crate::frames::{Role, is_python_library};
+use crate::frames::{Maker, is_python_library};
 
 const LAYERS: [&str; 3] = ["/flax/core/scope.py", "/flax/nnx/nn/", "/equinox/nn/"];
 
 pub const DESCRIPTION: Description = Description {
     title: "JAX",
     owns_module: |module| module.name().starts_with("xla_cuda_plugin"),
-    role,
+    maker,
     usual_reserve: |total| total / 4,
     terms: Some(TERMS),
     ..Description::PLAIN
@@ -30,12 +30,12 @@ const TERMS: Terms = Terms {
                 XLA_PYTHON_CLIENT_ALLOCATOR=platform, which is slower.",
 };
 
-fn role(file: &str, function: &str) -> Option<Role> {
+fn maker(file: &str, function: &str) -> Option<Maker> {
     match function {
         _ if !is_python_library(file) => None,
-        "param" | "__init__" if is_in(file, &LAYERS) => Some(Role::Weights),
-        _ if file.contains("/orbax/") => Some(Role::Weights),
-        _ if file.contains("/jax/_src/interpreters/ad.py") => Some(Role::Backward),
-        _ => (function.contains("map") && file.contains("/jax/_src/tree_util.py")).then_some(Role::Tree),
+        "param" | "__init__" if is_in(file, &LAYERS) => Some(Maker::Weights),
+        _ if file.contains("/orbax/") => Some(Maker::Weights),
+        _ if file.contains("/jax/_src/interpreters/ad.py") => Some(Maker::Backward),
+        _ => (function.contains("map") && file.contains("/jax/_src/tree_util.py")).then_some(Maker::Tree),
     }
 }

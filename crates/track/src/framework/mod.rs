@@ -9,7 +9,7 @@ mod tensorflow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::frames::{Code, Module, Role};
+use crate::frames::{Code, Maker, Module};
 use description::{Description, Terms};
 
 pub use pytorch::MODULE_CALL;
@@ -63,7 +63,7 @@ impl Framework {
 }
 
 /// What part of a job runs under this function, if any framework can tell.
-pub fn role(code: &Code) -> Option<Role> {
+pub fn maker(code: &Code) -> Option<Maker> {
     let function = code.function.rsplit('.').next()?;
-    ALL.iter().find_map(|(_, description)| (description.role)(&code.file, function))
+    ALL.iter().find_map(|(_, description)| (description.maker)(&code.file, function))
 }

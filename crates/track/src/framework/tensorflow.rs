@@ -1,7 +1,7 @@
 //! TensorFlow, and Keras on any backend.
 
 use super::description::{Description, Terms, is_in};
-use crate::frames::{Code, Role, is_python_library};
+use crate::frames::{Code, Maker, is_python_library};
 
 const LAYERS: [&str; 2] = ["keras/src/layers/layer.py", "keras/src/engine/base_layer.py"];
 const LOADERS: [&str; 3] = ["keras/src/saving/", "/tensorflow/python/checkpoint/", "/tensorflow/python/saved_model/"];
@@ -10,7 +10,7 @@ const TREES: [&str; 2] = ["/tensorflow/python/util/nest_util.py", "/keras/src/tr
 pub const DESCRIPTION: Description = Description {
     title: "TensorFlow",
     owns_module: |module| module.name().starts_with("libtensorflow"),
-    role,
+    maker,
     usual_reserve: |total| if total < 2 << 30 { 225 << 20 } else { (total / 100 * 6).max(1800 << 20) },
     terms: Some(TERMS),
     ..Description::PLAIN
@@ -33,15 +33,15 @@ const TERMS: Terms = Terms {
                 tf.config.set_logical_device_configuration, or run that part in a process of its own.",
 };
 
-fn role(file: &str, function: &str) -> Option<Role> {
+fn maker(file: &str, function: &str) -> Option<Maker> {
     match function {
         _ if !is_python_library(file) => None,
-        "__call__" if is_in(file, &LAYERS) => Some(Role::Model),
-        "add_weight" if is_in(file, &LAYERS) => Some(Role::Weights),
-        _ if is_in(file, &LOADERS) => Some(Role::Weights),
-        _ if file.contains("keras/src/optimizers/") => Some(Role::Optimiser),
-        _ if file.contains("/tensorflow/python/eager/imperative_grad.py") => Some(Role::Backward),
-        _ => (function.contains("map") && is_in(file, &TREES)).then_some(Role::Tree),
+        "__call__" if is_in(file, &LAYERS) => Some(Maker::Model),
+        "add_weight" if is_in(file, &LAYERS) => Some(Maker::Weights),
+        _ if is_in(file, &LOADERS) => Some(Maker::Weights),
+        _ if file.contains("keras/src/optimizers/") => Some(Maker::Optimiser),
+        _ if file.contains("/tensorflow/python/eager/imperative_grad.py") => Some(Maker::Backward),
+        _ => (function.contains("map") && is_in(file, &TREES)).then_some(Maker::Tree),
     }
 }
 

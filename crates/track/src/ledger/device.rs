@@ -10,6 +10,7 @@ use super::few::Few;
 use super::tracks::Tracks;
 use crate::chunk_map::Span;
 use crate::history::History;
+use crate::shape::Shape;
 use crate::time::Time;
 
 #[derive(Debug, PartialEq)]
@@ -113,10 +114,13 @@ impl DeviceBooks {
 
     /// Puts the allocation on its track.
     #[inline]
-    fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &mut Origin, spot: u64) {
+    fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &mut Origin, spot: u64, shape: &Option<Shape>) {
         self.pool(kind).stats.count(bytes);
         self.in_use += bytes;
-        let track = self.tracks.allocated(origin, spot, bytes);
+        let track = self.tracks.allocated(origin, spot, bytes, shape);
+        if kind == PoolKind::Unpooled {
+            self.tracks.mark_unpooled(track);
+        }
         self.tracks.reached(self.in_use, track, origin.time);
         origin.track = Some(track);
         if self.history.wants(origin.time, self.in_use) {
@@ -138,8 +142,7 @@ impl DeviceBooks {
 
     /// For a region outside any pool, which is its own chunk.
     pub fn charge_region(&mut self, region: &mut Region) {
-        self.charge(PoolKind::Unpooled, region.bytes, &mut region.origin, 0);
-        region.origin.track.inspect(|&track| self.tracks.mark_unpooled(track));
+        self.charge(PoolKind::Unpooled, region.bytes, &mut region.origin, 0, &None);
     }
 
     fn due(&mut self) -> Option<Due> {
@@ -181,7 +184,7 @@ impl DeviceBooks {
         if self.pool(kind).chunks.get(address).is_some() {
             self.return_chunk(kind, address);
         }
-        self.charge(kind, chunk.bytes, &mut chunk.origin, spot);
+        self.charge(kind, chunk.bytes, &mut chunk.origin, spot, &chunk.shape);
         self.pool(kind).chunks.add(address, chunk);
     }
 

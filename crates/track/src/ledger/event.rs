@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::chunk_map::Span;
-use crate::frames::Role;
+use crate::frames::Maker;
 use crate::framework::Framework;
 use crate::shape::Shape;
 use crate::stack::Stack;
@@ -123,7 +123,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub fn new(bytes: u64, origin: Origin, shape: Option<Shape>) -> Chunk {
-        Chunk { bytes, is_weight: origin.stack.role == Role::Weights, origin, shape, padding: None, last_pass: 0 }
+        Chunk { bytes, is_weight: origin.stack.maker == Maker::Weights, origin, shape, padding: None, last_pass: 0 }
     }
 
     /// Without the allocator's rounding, where the shape is known.

@@ -10,6 +10,7 @@ mod graph;
 mod journal;
 mod off_device;
 mod outline;
+mod passes;
 mod peak;
 mod snapshot;
 mod state;
@@ -27,7 +28,8 @@ pub use event::{
 pub use graph::Pinned;
 pub use journal::Change;
 pub use outline::{DeviceOutline, Outline};
+pub use passes::{Pass, Passes};
 pub use peak::{Held, PeakShare, PeakSnapshot};
 pub use snapshot::{DeviceSnapshot, PoolSnapshot, Snapshot};
 pub use state::Ledger;
-pub use tracks::{StackTotal, Track};
+pub use tracks::{Record, StackTotal, Track, Trail};

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use super::device::{Pool, Stats};
 use super::event::{Chunk, Device, DriverPool, Key, Memory, Node, Origin, PoolKind, Region, TrackId};
 use super::graph::Pinned;
+use super::passes::Passes;
 use super::peak::PeakSnapshot;
 use super::state::Ledger;
-use super::tracks::Track;
+use super::tracks::{Track, Trail};
 use crate::chunk_map::Span;
 use crate::history::Reading;
 use crate::stack::Stack;
@@ -41,6 +42,9 @@ pub struct DeviceSnapshot {
     pub clock: Clock,
     /// The tracks that have risen, or whose requests have grown.
     pub tracks: Vec<(TrackId, Track)>,
+    /// Every track, in brief.
+    pub trails: FxHashMap<TrackId, Trail>,
+    pub passes: Passes,
     /// The stack of every track that a loop has come round to, with the count of allocations at its latest.
     pub repeats: Vec<(Arc<Stack>, u64)>,
     /// The backward calls, or with none the most visits of any track.
@@ -118,6 +122,8 @@ impl Ledger {
                 driver_pools: books.driver_pools.iter().copied().collect(),
                 clock: books.tracks.clock,
                 tracks: books.tracks.iter().filter(has_moved).map(|(id, track)| (id, track.clone())).collect(),
+                trails: books.tracks.iter().map(|(id, track)| (id, track.trail())).collect(),
+                passes: books.tracks.passes,
                 repeats: books.tracks.iter().filter_map(|(_, track)| track.latest_repeat()).collect(),
                 steps: books.tracks.steps(),
                 summits: books.tracks.summits(),

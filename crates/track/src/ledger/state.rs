@@ -14,7 +14,7 @@ use super::journal::{Change, Journal};
 use super::off_device::OffDevice;
 use super::vmm::{Vacated, Vmm};
 use crate::chunk_map::Span;
-use crate::frames::Role;
+use crate::frames::Maker;
 use crate::time::Time;
 
 #[derive(Default)]
@@ -206,7 +206,7 @@ impl Ledger {
             Event::Trainable(address) => {
                 // Checkpointing makes leaves of activations too.
                 if let Some(chunk) = self.chunk_at(address) {
-                    chunk.is_weight |= chunk.origin.stack.role == Role::Job;
+                    chunk.is_weight |= chunk.origin.stack.maker == Maker::Job;
                 }
             }
         }

@@ -7,16 +7,22 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use whyoom_report::Role;
 
 use super::event::{Origin, TrackId};
+use super::passes::{Pass, Passes};
 use super::peak::{Held, Peak, PeakShare, PeakSnapshot};
 use crate::floor::{Climb, Mark, Summit};
-use crate::frames::Role;
+use crate::frames::Maker;
+use crate::history::Live;
+use crate::shape::Shape;
 use crate::stack::Stack;
 use crate::time::{Clock, Time};
 
 /// One op makes up to this many tensors, such as a result, a mean and a variance.
 const MOST_OUTPUTS: u32 = 3;
+/// The rest of a spot is the instruction.
+const MODULE_IN_A_SPOT: u64 = (1 << 48) - 1;
 const FEWEST_BEFORE_PRUNING: usize = 1 << 14;
 
 /// What every chunk touches, up to the bytes of the climb's last mark, lies in two cache lines.
@@ -35,6 +41,8 @@ pub struct Track {
     run: u32,
     /// The allocations of that run all had one size, and nothing was freed between them.
     is_run_even: bool,
+    /// The stack's, which a free would otherwise have to fetch.
+    maker: Maker,
     pub live_bytes: u64,
     pub live_count: u64,
     /// The bytes of the peak that `at_peak` is of.
@@ -49,13 +57,44 @@ pub struct Track {
     /// The chunks in `live_count` that have been set aside.
     asleep: u64,
     is_unpooled: bool,
+    /// The address of the `nn.Module` that makes its tensors, or 0.
+    module: u64,
+    record: Record,
+    /// The record that stood before the visit that set `record`.
+    former: Record,
+}
+
+/// A track's largest request so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Record {
+    pub bytes: u64,
+    pub shape: Option<Shape>,
+    pub visit: u64,
+}
+
+/// What a report needs of every track, to follow a step through the model.
+#[derive(Clone, Debug)]
+pub struct Trail {
+    pub stack: Arc<Stack>,
+    /// The address of the `nn.Module` that makes its tensors, or 0.
+    pub module: u64,
+    pub visits: u64,
+    pub latest: Clock,
+    pub live_bytes: u64,
+    pub record: Record,
+    /// The record that stood before the visit that set `record`.
+    pub former: Record,
 }
 
 const _: () = assert!(std::mem::offset_of!(Track, climb.last.bytes) + size_of::<u64>() <= 128);
 
 impl Track {
-    fn new(stack: Arc<Stack>) -> Track {
+    fn new(stack: Arc<Stack>, spot: u64) -> Track {
         Track {
+            maker: stack.maker,
+            module: if stack.module_call.is_some() { spot & MODULE_IN_A_SPOT } else { 0 },
+            record: Record::default(),
+            former: Record::default(),
             stack,
             climb: Climb::default(),
             given_back: 0,
@@ -93,6 +132,27 @@ impl Track {
         }
     }
 
+    #[cold]
+    fn set_record(&mut self, bytes: u64, shape: Option<Shape>) {
+        if self.record.visit != self.visits {
+            self.former = self.record;
+        }
+        (self.records, self.largest) = (self.records + 1, bytes);
+        self.record = Record { bytes, shape, visit: self.visits };
+    }
+
+    fn role(&self) -> Role {
+        if self.is_unpooled && self.stack.framework().is_none() && !self.stack.python.is_empty() {
+            return Role::Workspace;
+        }
+        self.stack.purpose.role(self.record.shape)
+    }
+
+    pub(super) fn trail(&self) -> Trail {
+        let Track { module, visits, latest, live_bytes, record, former, .. } = *self;
+        Trail { stack: self.stack.clone(), module, visits, latest, live_bytes, record, former }
+    }
+
     pub(super) fn latest_repeat(&self) -> Option<(Arc<Stack>, u64)> {
         (self.visits > 1).then(|| (self.stack.clone(), self.latest.allocations))
     }
@@ -104,14 +164,14 @@ impl Track {
 
     /// A loop of one op cannot be told from one op that makes many tensors, except by how long and how evenly it runs.
     fn is_visited(&self, now: &Clock, call: u32) -> bool {
-        match self.stack.role {
+        match self.stack.maker {
             _ if call != 0 && call == self.latest_call => false,
             // These loop over parameters.
-            Role::Weights | Role::Optimiser | Role::Backward | Role::Tree => {
+            Maker::Weights | Maker::Optimiser | Maker::Backward | Maker::Tree => {
                 self.visits == 0 || now.work > self.latest.work
             }
-            Role::Model | Role::Job if call != 0 => true,
-            Role::Model | Role::Job => {
+            Maker::Model | Maker::Job if call != 0 => true,
+            Maker::Model | Maker::Job => {
                 self.run == 0
                     || self.stack.python.is_empty()
                     || now.backward_calls > self.latest.backward_calls
@@ -127,6 +187,9 @@ pub struct Tracks {
     pub clock: Clock,
     /// The sum of `Track::piled`.
     pub piled: u64,
+    pub passes: Passes,
+    /// What is live, by `Maker`.
+    made: [u64; Maker::COUNT],
     peak: Peak,
     ids: FxHashMap<(usize, u64), TrackId>,
     /// A vacant one has no visits. `Option`'s tag would lie in a cache line that nothing else needs.
@@ -163,8 +226,9 @@ impl Tracks {
         self.ids.len()
     }
 
-    pub fn live(&self) -> impl Iterator<Item = (&Arc<Stack>, u64)> {
-        self.iter().map(|(_, track)| (&track.stack, track.live_bytes))
+    pub fn live(&self) -> impl Iterator<Item = Live<'_>> {
+        let live = self.iter().filter(|(_, track)| track.live_bytes > 0);
+        live.map(|(_, track)| (&track.stack, track.role(), track.live_bytes))
     }
 
     pub fn peak_bytes(&self) -> u64 {
@@ -177,7 +241,8 @@ impl Tracks {
         let stack = self.tracks.get(track.0 as usize).filter(|_| bytes > 0)?.stack.clone();
         let share = |(_, track): (_, &Track)| {
             let held = Some(track.held_at(&self.peak)).filter(|held| held.bytes > 0)?;
-            Some(PeakShare { stack: track.stack.clone(), is_unpooled: track.is_unpooled, held })
+            let (role, shape) = (track.role(), track.record.shape);
+            Some(PeakShare { stack: track.stack.clone(), is_unpooled: track.is_unpooled, role, shape, held })
         };
         Some(PeakSnapshot { time, backward_calls, stack, shares: self.iter().filter_map(share).collect() })
     }
@@ -191,7 +256,7 @@ impl Tracks {
     }
 
     #[inline]
-    pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64) -> TrackId {
+    pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64, shape: &Option<Shape>) -> TrackId {
         let key = (Arc::as_ptr(&origin.stack) as usize, spot);
         let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
         let (clock, track) = (&mut self.clock, &mut self.tracks[id.0 as usize]);
@@ -201,10 +266,10 @@ impl Tracks {
         track.is_run_even = track.run <= 1 || (track.is_run_even && is_even);
         clock.allocations += 1;
         if track.is_visited(clock, origin.call) {
-            if track.stack.role == Role::Model {
+            if track.stack.maker == Maker::Model {
                 clock.work += u64::from(track.visits > 0);
                 clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
-            } else if origin.call != 0 && track.stack.role == Role::Job && track.stack.calls_own_function {
+            } else if origin.call != 0 && track.stack.maker == Maker::Job && track.stack.calls_own_function {
                 clock.work += 1;
             }
             track.visits += 1;
@@ -222,10 +287,12 @@ impl Tracks {
                 self.piled += track.piled();
             }
         }
-        track.records += u64::from(bytes > track.largest);
-        track.largest = track.largest.max(bytes);
+        if bytes > track.largest {
+            track.set_record(bytes, *shape);
+        }
         (track.latest, track.latest_bytes, track.latest_call) = (*clock, bytes, origin.call);
         track.save_for(&self.peak);
+        self.made[track.maker as usize] += bytes;
         track.live_bytes += bytes;
         track.live_count += 1;
         id
@@ -236,6 +303,7 @@ impl Tracks {
         self.clock.frees += 1;
         let track = &mut self.tracks[id.0 as usize];
         track.save_for(&self.peak);
+        self.made[track.maker as usize] -= bytes;
         track.live_bytes -= bytes;
         track.live_count -= 1;
         if track.live_bytes < track.climb.last.bytes / 4 {
@@ -253,6 +321,7 @@ impl Tracks {
     pub fn set_aside(&mut self, id: TrackId, bytes: u64) {
         let track = &mut self.tracks[id.0 as usize];
         track.save_for(&self.peak);
+        self.made[track.maker as usize] -= bytes;
         track.live_bytes -= bytes;
         track.asleep += 1;
     }
@@ -260,6 +329,7 @@ impl Tracks {
     pub fn bring_back(&mut self, id: TrackId, bytes: u64) {
         let track = &mut self.tracks[id.0 as usize];
         track.save_for(&self.peak);
+        self.made[track.maker as usize] += bytes;
         track.live_bytes += bytes;
         track.asleep -= 1;
     }
@@ -269,6 +339,8 @@ impl Tracks {
     }
 
     pub fn backward(&mut self) {
+        let [model, job, gradients] = [Maker::Model, Maker::Job, Maker::Backward].map(|it| self.made[it as usize]);
+        self.passes.add(Pass { model, job, gradients });
         self.clock.backward_calls += 1;
         self.clock.work += 1;
     }
@@ -286,8 +358,8 @@ impl Tracks {
         }
         let id = self.vacant.pop().unwrap_or(TrackId(self.tracks.len() as u32));
         match self.tracks.get_mut(id.0 as usize) {
-            Some(track) => *track = Track::new(stack.clone()),
-            None => self.tracks.push(Track::new(stack.clone())),
+            Some(track) => *track = Track::new(stack.clone(), key.1),
+            None => self.tracks.push(Track::new(stack.clone(), key.1)),
         }
         self.ids.insert(key, id);
         id

@@ -1,14 +1,15 @@
 //! What `whyoom check` says of a job.
 
-use whyoom_explain::text::findings;
+use whyoom_explain::text::{findings, shares};
 use whyoom_report::put;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, process_name, shorten};
-use whyoom_report::{Frame, Report, Trigger};
+use whyoom_report::{Frame, Report, Share, Trigger};
 
 use super::verdict::{Measure, Verdict};
 
 const MOST_SITES: usize = 5;
+const MOST_SHARES: usize = 8;
 const MOST_LINES: usize = 8;
 
 pub fn as_text(verdict: &Verdict, reports: &[Report]) -> String {
@@ -47,7 +48,10 @@ fn at_the_peak(out: &mut String, measure: &Measure, reports: &[Report]) {
     crossing(out, measure, reports);
     let Some(peak) = measure.exit.peak_of(measure.device.index) else { return };
     put!(out, "  The peak came {}.", words::moment(peak));
-    peak.known_makers().iter().for_each(|share| put!(out, "{:>12}  {}", Bytes(share.bytes), share.maker.words()));
+    if !Share::if_telling(&peak.shares).is_empty() {
+        put!(out, "  The memory was for:");
+        shares::rows(out, &peak.shares, MOST_SHARES, 2);
+    }
     put!(out, "  These held the most then:");
     for site in peak.sites.iter().take(MOST_SITES) {
         row(out, site.bytes, site.count, &words::site(site), site.location.as_ref());

@@ -1,13 +1,14 @@
-//! Compares each pair of reports, total by total and site by site.
+//! Compares each pair of reports, total by total, role by role and site by site.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyoom_report::{MemoryKind, Report, Site, Trigger};
+use whyoom_report::{Device, MemoryKind, Report, Site, Trigger};
 
 use super::files::Renames;
 use super::pairs::{self, Side};
-use super::result::{Change, Comparison, Diff, Holding, Kind, Made, Moment, Table, Total};
+use super::result::{Change, Comparison, Diff, Holding, Kind, Moment, Table, Total};
+use super::shares::{self, Counting, Held};
 use super::sites;
 
 pub fn diff<'a>(before: &'a [Report], after: &'a [Report]) -> Diff<'a> {
@@ -27,6 +28,11 @@ fn compare<'a>(before: &Side<'a>, after: &Side<'a>) -> Comparison<'a> {
         earlier.rows.iter_mut().for_each(|(kind, _)| kind.device = kind.device.map(device));
         changes(earlier, table(b), &Renames::between(a, b))
     };
+    let by_role = |a: &'a Report, b: &'a Report, held: fn(&'a Report) -> Vec<Held<'a>>, counting| {
+        let mut earlier = held(a);
+        earlier.iter_mut().for_each(|held| held.device = device(held.device));
+        shares::changes([earlier, held(b)], counting)
+    };
     let moment = |side: &Side<'a>, report: &'a Report| Moment {
         process: &report.process,
         trigger: report.trigger,
@@ -42,8 +48,10 @@ fn compare<'a>(before: &Side<'a>, after: &Side<'a>) -> Comparison<'a> {
         after: moment(after, b),
         totals: totals([(before, a), (after, b)], device),
         sites: changes(a, b, live),
+        shares: by_role(a, b, held_now, Counting::Live),
+        shares_of_step: by_role(a, b, held_now, Counting::WholeStep),
         at_peak: peaks.map(|(a, b)| changes(a, b, at_peak)).unwrap_or_default(),
-        makers: peaks.map(|(a, b)| makers([a, b], device)).unwrap_or_default(),
+        shares_at_peak: peaks.map(|(a, b)| by_role(a, b, held_at_peak, Counting::Live)).unwrap_or_default(),
         highest: if a.timelines.is_empty() || b.timelines.is_empty() { Vec::new() } else { changes(a, b, highest) },
         growth: exits.map(|(a, b)| changes(a, b, growth)).unwrap_or_default(),
     }
@@ -54,9 +62,8 @@ fn totals(sides: [(&Side, &Report); 2], device: impl Fn(u32) -> u32) -> Vec<Tota
     let [before, after] = sides.map(|(side, report)| {
         let mut figures = BTreeMap::new();
         for gpu in &report.devices {
-            let in_use = gpu.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add);
             let reserved = gpu.pools.iter().try_fold(0, |sum, pool| pool.reserved_bytes?.checked_add(sum));
-            for (figure, bytes) in [side.peak(gpu.index), Some(in_use), reserved].into_iter().enumerate() {
+            for (figure, bytes) in [side.peak(gpu.index), Some(in_use(gpu)), reserved].into_iter().enumerate() {
                 figures.extend(bytes.map(|bytes| ((MemoryKind::Device, Some(device(gpu.index)), figure), bytes)));
             }
         }
@@ -71,21 +78,16 @@ fn totals(sides: [(&Side, &Report); 2], device: impl Fn(u32) -> u32) -> Vec<Tota
     keys.into_iter().map(total).collect()
 }
 
-fn makers(reports: [&Report; 2], device: impl Fn(u32) -> u32) -> Vec<Made> {
-    let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
-    for (side, report) in reports.into_iter().enumerate() {
-        for (peak, share) in report.peaks.iter().flat_map(|peak| peak.makers.iter().map(move |share| (peak, share))) {
-            let total = &mut totals.entry((device(peak.device), share.maker)).or_default()[side];
-            *total = total.saturating_add(share.bytes);
-        }
-    }
-    let made = |((device, maker), [before_bytes, after_bytes]): (_, [u64; 2])| Made {
-        device,
-        maker,
-        before_bytes,
-        after_bytes,
-    };
-    totals.into_iter().map(made).collect()
+fn in_use(gpu: &Device) -> u64 {
+    gpu.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add)
+}
+
+fn held_now(report: &Report) -> Vec<Held<'_>> {
+    report.devices.iter().map(|gpu| Held { device: gpu.index, bytes: in_use(gpu), shares: &gpu.shares }).collect()
+}
+
+fn held_at_peak(report: &Report) -> Vec<Held<'_>> {
+    report.peaks.iter().map(|peak| Held { device: peak.device, bytes: peak.bytes, shares: &peak.shares }).collect()
 }
 
 fn row(site: &Site) -> (Kind<'_>, Holding<'_>) {

@@ -4,6 +4,7 @@ mod compare;
 mod files;
 mod pairs;
 mod result;
+mod shares;
 mod sites;
 mod text;
 

@@ -1,7 +1,7 @@
 //! What a comparison gives. It is also the JSON of `whyoom diff`.
 
 use serde::Serialize;
-use whyoom_report::{Finding, Frame, Maker, MemoryKind, Process, Trigger};
+use whyoom_report::{Finding, Frame, MemoryKind, Process, Role, Trigger};
 
 #[derive(Serialize)]
 pub struct Diff<'a> {
@@ -17,10 +17,14 @@ pub struct Comparison<'a> {
     pub totals: Vec<Total>,
     /// What was live at the two reports. The largest change is first, as in the other tables of sites.
     pub sites: Vec<Change<'a>>,
+    /// The same memory on the GPUs, by role and by part of the model.
+    pub shares: Vec<ShareChange<'a>>,
+    /// That with what each step had yet to add, where both reports foresee it.
+    pub shares_of_step: Vec<ShareChange<'a>>,
     /// What each site held at the peak of each run, where either has a report at exit.
     pub at_peak: Vec<Change<'a>>,
-    /// The same memory, by the part of the job that made it.
-    pub makers: Vec<Made>,
+    /// The same memory, by role and by part of the model.
+    pub shares_at_peak: Vec<ShareChange<'a>>,
     /// The most that each held at any reading of the timelines.
     pub highest: Vec<Change<'a>>,
     /// What piled up over each run, where both have a report at exit.
@@ -45,12 +49,17 @@ pub struct Total {
     pub after_bytes: Option<u64>,
 }
 
+/// One role in one part of the model.
 #[derive(Serialize)]
-pub struct Made {
+pub struct ShareChange<'a> {
     pub device: u32,
-    pub maker: Maker,
+    pub role: Role,
+    /// `None` for what the role's other rows leave of it.
+    pub part: Option<&'a str>,
     pub before_bytes: u64,
     pub after_bytes: u64,
+    pub before_tensor: Option<&'a str>,
+    pub after_tensor: Option<&'a str>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

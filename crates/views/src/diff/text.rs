@@ -4,13 +4,13 @@ use whyoom_explain::text::findings;
 use whyoom_report::put;
 use whyoom_report::units::{Bytes, Seconds};
 use whyoom_report::words::{self, NOT_OBSERVED, counted, process_name, shorten};
-use whyoom_report::{Maker, MemoryKind, Trigger};
+use whyoom_report::{MemoryKind, Role, Trigger};
 
-use super::result::{Change, Comparison, Diff, Holding, Made, Moment, Total};
+use super::result::{Change, Comparison, Diff, Holding, Moment, ShareChange, Total};
 
 const MOST_NAMED: usize = 8;
 
-/// `most` sites in each table. Processes that have the same tables are shown once.
+/// `most` rows in each table. Processes that have the same tables are shown once.
 pub fn as_text(diff: &Diff, most: usize) -> String {
     let mut groups: Vec<(String, Vec<&Comparison>)> = Vec::new();
     for comparison in &diff.processes {
@@ -76,11 +76,15 @@ fn tables(comparison: &Comparison, most: usize) -> String {
     header(&mut out, "total");
     comparison.totals.iter().for_each(|it| total(&mut out, it));
     let has_one_place = comparison.totals.iter().all(|it| it.device == comparison.totals[0].device);
-    let live = |out: &mut String| table(out, "live, by site", &comparison.sites, most, has_one_place);
+    let live = |out: &mut String| {
+        shares(out, "live and still to come, by role", &comparison.shares_of_step, most, has_one_place);
+        shares(out, "live, by role", &comparison.shares, most, has_one_place);
+        table(out, "live, by site", &comparison.sites, most, has_one_place);
+    };
     if !are_peaks_first {
         live(&mut out);
     }
-    makers(&mut out, &comparison.makers, has_one_place);
+    shares(&mut out, "at the peak, by role", &comparison.shares_at_peak, most, has_one_place);
     table(&mut out, "at the peak, by site", &comparison.at_peak, most, has_one_place);
     if are_peaks_first {
         live(&mut out);
@@ -119,16 +123,34 @@ fn total(out: &mut String, total: &Total) {
     row(out, [&signed(change), &before, &after], &what);
 }
 
-fn makers(out: &mut String, makers: &[Made], has_one_place: bool) {
-    if makers.iter().all(|made| made.maker == Maker::Other) {
+/// A program that has no model gets no such table.
+fn shares(out: &mut String, title: &str, shares: &[ShareChange], most: usize, has_one_place: bool) {
+    if shares.iter().all(|share| matches!(share.role, Role::Other | Role::Workspace)) {
         return;
     }
-    header(out, "at the peak, by maker");
-    for &Made { device, maker, before_bytes, after_bytes } in makers {
-        let change = signed(Some(i128::from(after_bytes) - i128::from(before_bytes)));
-        let place = if has_one_place { String::new() } else { format!("GPU {device}, ") };
-        let [before, after] = [before_bytes, after_bytes].map(|bytes| Bytes(bytes).to_string());
-        row(out, [&change, &before, &after], &(place + maker.words()));
+    let sizes = |out: &mut String, before: u64, after: u64, what: &str| {
+        let [old, new] = [before, after].map(|bytes| if bytes == 0 { "-".into() } else { Bytes(bytes).to_string() });
+        row(out, [&signed(Some(i128::from(after) - i128::from(before))), &old, &new], what);
+    };
+    header(out, title);
+    let (shown, rest) = shares.split_at(most.min(shares.len()));
+    for share in shown {
+        let is_divided =
+            shares.iter().any(|it| (it.device, it.role) == (share.device, share.role) && it.part.is_some());
+        let part = match share.part {
+            Some(part) => format!(" in {}", shorten(part, 60)),
+            None if is_divided => " elsewhere".into(),
+            None => String::new(),
+        };
+        let place = if has_one_place { String::new() } else { format!(", GPU {}", share.device) };
+        sizes(out, share.before_bytes, share.after_bytes, &format!("{}{part}{place}", share.role.words()));
+        if let Some((old, new)) = share.before_tensor.zip(share.after_tensor).filter(|(old, new)| old != new) {
+            put!(out, "{:42}{}, was {}", "", shorten(new, 36), shorten(old, 36));
+        }
+    }
+    if !rest.is_empty() {
+        let sum = |bytes: fn(&ShareChange) -> u64| rest.iter().map(bytes).fold(0, u64::saturating_add);
+        sizes(out, sum(|it| it.before_bytes), sum(|it| it.after_bytes), "the rest");
     }
 }
 

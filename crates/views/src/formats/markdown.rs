@@ -3,17 +3,18 @@
 //! Whatever comes from the job is inside code, where nothing is markup, a link or a mention.
 
 use whyoom_explain::text::findings::verdict;
-use whyoom_explain::text::{headline, summary};
+use whyoom_explain::text::{headline, shares, summary};
 use whyoom_report::put;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, counted, printable, shorten};
-use whyoom_report::{MemoryKind, Report, Site, StackId};
+use whyoom_report::{Device, MemoryKind, Report, Share, Site, StackId};
 
 use crate::job;
 
 // These keep it within the 65,536 characters that GitHub takes in an issue.
 const MOST_SITES: usize = 20;
 const MOST_SITES_BESIDE_A_PEAK: usize = 5;
+const MOST_SHARES: usize = 12;
 const MOST_PROCESSES: usize = 16;
 const MOST_FRAMES: usize = 20;
 const LONGEST_LINE: usize = 240;
@@ -28,6 +29,7 @@ pub fn markdown(reports: &[Report]) -> String {
     facts(&mut out, lead);
     let peak = lead.leading_peak();
     if let Some(peak) = peak {
+        by_role(&mut out, &format!("Memory at the peak of GPU {} by role", peak.device), "At peak", &peak.shares);
         sites(
             &mut out,
             &format!("Memory at the peak of GPU {} by site", peak.device),
@@ -35,6 +37,9 @@ pub fn markdown(reports: &[Report]) -> String {
             &peak.sites,
             MOST_SITES,
         );
+    }
+    if let Some(device) = main_device(lead) {
+        by_role(&mut out, &format!("Live memory on GPU {} by role", device.index), "Live", &device.shares);
     }
     let title = if lead.host.is_some() { "The largest sites" } else { "Live memory by site" };
     sites(&mut out, title, "Live", &lead.sites, if peak.is_some() { MOST_SITES_BESIDE_A_PEAK } else { MOST_SITES });
@@ -63,6 +68,30 @@ fn facts(out: &mut String, report: &Report) {
         put!(out, "- GPU {}: {name}{total}peak in use {}", device.index, Bytes(device.peak_in_use_bytes));
     }
     put!(out, "- whyoom {}", line(&report.version));
+}
+
+/// The one that the report is about, or else the fullest.
+fn main_device(report: &Report) -> Option<&Device> {
+    let in_use = |device: &Device| device.shares.iter().map(|share| share.bytes).fold(0, u64::saturating_add);
+    report.devices.iter().rev().max_by_key(|device| (Some(device.index) == report.device, in_use(device)))
+}
+
+fn by_role(out: &mut String, title: &str, column: &str, all: &[Share]) {
+    if Share::if_telling(all).is_empty() {
+        return;
+    }
+    let to_come = |cell: &str| if shares::has_more_to_come(all) { format!("{cell}|") } else { String::new() };
+    let amount = |bytes| if bytes == 0 { "-".into() } else { Bytes(bytes).to_string() };
+    heading(out, title);
+    put!(out, "| {column} |{} Role | Part | Mostly |", to_come(" To come "));
+    put!(out, "|--:|{}---|---|---|", to_come("--:"));
+    for (name, share) in shares::folded(all, MOST_SHARES) {
+        // A name with a part has the job's text in it.
+        let role = if share.part.is_some() { share.role.words() } else { &name };
+        let [part, tensor] = [&share.part, &share.tensor].map(|text| text.as_deref().map(cell).unwrap_or_default());
+        let to_come = to_come(&format!(" {} ", amount(share.to_come_bytes)));
+        put!(out, "| {} |{to_come} {role} | {part} | {tensor} |", amount(share.bytes));
+    }
 }
 
 fn sites(out: &mut String, title: &str, column: &str, sites: &[Site], most: usize) {

@@ -13,7 +13,7 @@ use whyoom_report::Report;
 
 pub use html::{html, html_under};
 pub use markdown::markdown;
-pub use text::{job, job_in_brief, shown_of_job};
+pub use text::{job, job_at_a_glance, job_in_brief, shown_of_job};
 
 pub struct Format {
     /// The first is shown, and any others are accepted too.

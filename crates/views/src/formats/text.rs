@@ -13,6 +13,8 @@ use crate::job::{self, Fate, Gpu, Participant, Run, Tenant};
 
 /// The most that a summary lists of groups, of GPUs, of the processes on one GPU, and of earlier runs.
 const MOST_IN_BRIEF: usize = 8;
+/// The most other reports that are named under one first screen.
+const MOST_AT_A_GLANCE: usize = 3;
 
 /// The latest run in full, or every log where no run had more than one process.
 pub fn job(reports: &[Report]) -> String {
@@ -24,7 +26,33 @@ pub fn job_in_brief(reports: &[Report]) -> String {
     draw(reports, summary, MOST_IN_BRIEF)
 }
 
-/// The reports whose chunks these two show.
+/// One first screen, that of the latest run, and how to get the rest.
+pub fn job_at_a_glance(reports: &[Report]) -> String {
+    let runs = job::runs(reports);
+    let Some(lead) = runs.last().filter(|_| !is_folded(&runs)).map(Run::lead) else {
+        return job_in_brief(reports) + "--format text shows the lists in full.\n";
+    };
+    let mut out = summary(lead.report);
+    if let Some(file) = file_of(lead.report) {
+        put!(out, "Full report: {file}");
+    }
+    if reports.len() > 1 {
+        words::heading(&mut out, "Other reports, latest first");
+        let others = reports.iter().enumerate().rev().filter(|&(index, _)| index != lead.index);
+        for (_, report) in others.take(MOST_AT_A_GLANCE) {
+            put!(out, "{}", shorten(headline(report).trim_start_matches("whyoom: "), 118));
+        }
+        and_more(&mut out, reports.len() - 1, MOST_AT_A_GLANCE);
+        put!(out);
+    }
+    put!(
+        out,
+        "This is the first screen. --format text shows everything, and --format html -o FILE makes a page with charts."
+    );
+    out
+}
+
+/// The reports whose chunks these show.
 pub fn shown_of_job(reports: &[Report]) -> Vec<usize> {
     let runs = job::runs(reports);
     runs.last().filter(|_| is_folded(&runs)).map_or((0..reports.len()).collect(), |run| vec![run.lead().index])

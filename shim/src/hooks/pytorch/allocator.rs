@@ -244,7 +244,7 @@ fn failure(watch: &Watch, memory: Option<Memory>, bytes: Option<u64>, pool: Pool
     Failure { shape, ..Failure::new(memory, bytes, pool, stacks::origin(watch.stacks.whole())) }
 }
 
-/// `None` for a failure that PyTorch itself will catch.
+/// `None` for a failure that PyTorch itself will catch, or that has its report already.
 fn verdict(watch: &Watch, failure: Failure) -> Option<Occasion> {
     if let Some(Memory::Device(device)) = failure.memory {
         watch.record_on(device, Event::PoolSeen { pool: failure.pool, device });
@@ -253,7 +253,7 @@ fn verdict(watch: &Watch, failure: Failure) -> Option<Occasion> {
     if failure.is_none() {
         LATEST.set(Latest::Probed { has_thrown: matches!(LATEST.get(), Latest::Raised) });
     }
-    failure.map(Occasion::Oom)
+    failure.filter(|_| !stacks::has_load_failed()).map(Occasion::Oom)
 }
 
 /// The start of a `std::string`, whose first word points to its text in both of libstdc++'s layouts.

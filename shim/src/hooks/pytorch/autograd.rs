@@ -45,9 +45,9 @@ fn on_backward(entry: &Entry) {
     watch::observe_if_started(|watch| {
         // The name does not fix the return type, and so not which register this is. The task is told by its address only.
         // SAFETY: either way it is a reference to a smart pointer, whose first word is the address.
-        watch.stacks.begin_backward(unsafe { *(task as *const usize) }, KEEPS_GRAPH.take());
+        let is_the_jobs = watch.stacks.begin_backward(unsafe { *(task as *const usize) }, KEEPS_GRAPH.take());
         // Checkpointing calls `backward()` inside an op, which is no new step.
-        if running().is_none() {
+        if is_the_jobs && running().is_none() {
             watch.record(Event::Backward);
             watch.rehearse_step(StepKind::Backward);
         }

@@ -39,8 +39,8 @@ impl Gil<'_> {
             link
         } else if let Some(link) = self.in_attributes(parent, child, grandchild) {
             link
-        } else if let Some(name) = self.slot_name(parent, child) {
-            one_step(Link::Attribute(name))
+        } else if let Some((name, _)) = self.slots(parent).find(|&(_, value)| value == child) {
+            one_step(Link::Attribute(name.to_string_lossy().into()))
         } else {
             let is_collection = self.bases(class).any(|base| {
                 matches!(&self.name_of_type(base)[..], "deque" | "set" | "frozenset" | "dict" | "SimpleQueue")
@@ -53,11 +53,7 @@ impl Gil<'_> {
         if let Some(text) = self.text(key) {
             return (text.len() <= LONGEST_KEY).then(|| format!("'{text}'"));
         }
-        let mut overflow = 0;
-        // SAFETY: it is an `int`, so no `__index__` is called.
-        let number =
-            self.has(key, flag::LONG).then(|| unsafe { (self.api.PyLong_AsLongLongAndOverflow)(key, &mut overflow) });
-        number.filter(|_| overflow == 0).map(|number| number.to_string())
+        self.integer(key).map(|number| number.to_string())
     }
 
     fn in_frame(&self, object: Object, child: Object) -> Option<Link> {
@@ -111,23 +107,22 @@ impl Gil<'_> {
         unsafe { self.api.consume((self.api.PyObject_GenericGetDict)(parent, 0), read) }?
     }
 
-    fn bases(&self, class: Object) -> impl Iterator<Item = Object> {
+    pub fn bases(&self, class: Object) -> impl Iterator<Item = Object> {
         // SAFETY: a type keeps its base alive.
         let base = |&class: &Object| unsafe { field(class, self.layout.type_base) };
         std::iter::successors(Some(class), move |class| Some(base(class)).filter(|&base| base != 0))
     }
 
     /// `__slots__`, and the fields of built-in types.
-    fn slot_name(&self, parent: Object, child: Object) -> Option<String> {
+    pub fn slots(&self, parent: Object) -> impl Iterator<Item = (&CStr, Object)> {
         // SAFETY: a type's members end at one with no name, and each lies inside the type's objects.
-        self.bases(self.type_of(parent)).find_map(|class| unsafe {
+        let of_class = move |class| unsafe {
             let first: *const MemberDef = field(class, self.layout.type_members);
             let members =
-                (0..).map_while(|index| first.as_ref().map(|_| &*first.add(index)).filter(|m| !m.name.is_null()));
-            let mut objects =
-                members.filter(|member| matches!(member.kind, T_OBJECT | T_OBJECT_EX) && member.offset > 0);
-            let member = objects.find(|member| field::<Object>(parent, member.offset as usize) == child)?;
-            Some(CStr::from_ptr(member.name).to_string_lossy().into())
-        })
+                (0..).map_while(move |index| first.as_ref().map(|_| &*first.add(index)).filter(|m| !m.name.is_null()));
+            let objects = members.filter(|member| matches!(member.kind, T_OBJECT | T_OBJECT_EX) && member.offset > 0);
+            objects.map(move |member| (CStr::from_ptr(member.name), field::<Object>(parent, member.offset as usize)))
+        };
+        self.bases(self.type_of(parent)).flat_map(of_class).filter(|&(_, value)| value != 0)
     }
 }

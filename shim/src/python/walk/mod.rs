@@ -4,3 +4,4 @@ mod buffers;
 mod links;
 pub mod objects;
 mod scopes;
+mod values;

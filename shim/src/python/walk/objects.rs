@@ -107,7 +107,12 @@ impl Python for Gil<'_> {
 
 /// The address of the variable in which PyTorch keeps `torch.Tensor`.
 pub static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
+/// The address of `TensorImpl::requires_grad`.
+pub static REQUIRES_GRAD: OnceLock<usize> = OnceLock::new();
 
 pub fn find_tensor_class() -> Option<()> {
+    if let Some(address) = loader::each_module(|module| module.symbol(c"_ZNK3c1010TensorImpl13requires_gradEv")) {
+        _ = REQUIRES_GRAD.set(address);
+    }
     loader::each_module(|module| module.symbol(c"THPVariableClass")).map(|address| _ = TENSOR_CLASS.set(address))
 }

@@ -58,7 +58,7 @@ impl Gil<'_> {
 
     /// Each with its code, and whether a module's call is around it. Threads come oldest first, and their frames outermost
     /// first.
-    fn frames(&self) -> Vec<(usize, Object, bool)> {
+    pub fn frames(&self) -> Vec<(usize, Object, bool)> {
         let mut frames = Vec::new();
         // SAFETY: with the GIL held, no thread ends and no frame changes.
         unsafe {

@@ -8,7 +8,10 @@ mod tests;
 
 use std::sync::Arc;
 
+use whyoom_report::Role;
+
 use super::event::TrackId;
+use crate::shape::Shape;
 use crate::stack::Stack;
 use crate::time::Time;
 
@@ -33,6 +36,9 @@ pub struct PeakShare {
     pub stack: Arc<Stack>,
     /// It is made of regions outside any pool.
     pub is_unpooled: bool,
+    pub role: Role,
+    /// That of the track's largest request.
+    pub shape: Option<Shape>,
     pub held: Held,
 }
 

@@ -42,7 +42,10 @@ pub fn choose<'a>(processes: &[&'a Report], all: &'a [Report]) -> Vec<(&'a Repor
 fn weight(report: &Report) -> usize {
     let pools = report.devices.iter().flat_map(|device| &device.pools).chain(&report.off_device_pools);
     let chunks = pools.map(|pool| pool.chunks.len()).sum::<usize>() + report.pinned.len() + report.managed.len();
-    let readings = report.timelines.iter().map(|timeline| timeline.seconds.len() * (timeline.sites.len() + 3));
+    let readings = report
+        .timelines
+        .iter()
+        .map(|timeline| timeline.seconds.len() * (timeline.sites.len() + timeline.roles.len() + 3));
     let sites = report.sites.len() + report.past_peaks().iter().map(|peak| peak.sites.len()).sum::<usize>();
     chunks + readings.sum::<usize>() + 20 * (report.stacks.len() + report.frames.len() + sites)
 }

@@ -36,7 +36,7 @@ pub fn of_device(device: &Device) -> Ledger {
         let held = process.bytes.map_or("An unknown amount".into(), |bytes| Bytes(bytes).to_string());
         format!("{held} is held by {}.", words::other_process(process, 120))
     }));
-    if ledger.other_processes.is_none() {
+    if ledger.other_processes.is_none() && ledger.rest().is_some() {
         lines.push("Other processes could not be listed; what they hold counts as unattributed.".into());
     }
     let title = [Some(format!("GPU {}", device.index)), device.total_bytes.map(|total| Bytes(total).to_string())];

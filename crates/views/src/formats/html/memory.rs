@@ -10,6 +10,7 @@ use whyoom_report::{Device, MemoryKind, Report, StackId, Trigger, words};
 use super::chunks::{self, Map};
 use super::ledger::{self, Ledger};
 use super::palette::{Key, Palette, concerned};
+use super::shares;
 use super::timeline::Chart;
 
 #[derive(Serialize)]
@@ -20,6 +21,7 @@ pub struct Memory<'a> {
     is_partial: bool,
     ledger: Option<Ledger>,
     timeline: Option<Chart<'a>>,
+    shares: Vec<shares::Row<'a>>,
     maps: Vec<Map>,
     sites: Vec<Site<'a>>,
     peak: Option<Peak<'a>>,
@@ -32,7 +34,7 @@ struct Peak<'a> {
     source: Option<&'a str>,
     /// Whether it goes before what is live.
     is_first: bool,
-    makers: Vec<(&'static str, u64)>,
+    shares: Vec<shares::Row<'a>>,
     sites: Vec<Site<'a>>,
 }
 
@@ -91,6 +93,7 @@ fn one<'a>(report: &'a Report, key: Key, earlier: &[&Report]) -> Memory<'a> {
         is_partial: report.host.is_some(),
         ledger: ledger(report, key),
         timeline: Chart::of(report, key, device, earlier, &mut palette),
+        shares: device.map(|device| shares::rows(&device.shares)).unwrap_or_default(),
         maps: chunks::maps(report, key, device),
         sites: sites().map(|it| site(it, &mut palette)).collect(),
         peak: past.map(|it| peak(it, is_exit, &mut palette)),
@@ -103,7 +106,7 @@ fn peak<'a>(peak: &'a whyoom_report::Peak, is_first: bool, palette: &mut Palette
         moment: format!("It came {}", words::moment(peak)),
         source: peak.location.as_ref().and_then(|at| at.source.as_deref()),
         is_first,
-        makers: peak.known_makers().iter().map(|share| (share.maker.words(), share.bytes)).collect(),
+        shares: shares::rows(&peak.shares),
         sites: peak.sites.iter().map(|it| site(it, palette)).collect(),
     }
 }

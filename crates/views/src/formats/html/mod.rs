@@ -7,9 +7,11 @@ mod ledger;
 mod memory;
 mod palette;
 mod ranks;
+mod shares;
 mod stacks;
 mod timeline;
 mod view;
+mod wrappers;
 
 use serde::Serialize;
 use whyoom_explain::text::summary;
@@ -39,6 +41,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/chunks.js"),
     include_str!("page/flame.js"),
     include_str!("page/sites.js"),
+    include_str!("page/shares.js"),
     include_str!("page/peak.js"),
     include_str!("page/ranks.js"),
     include_str!("page/main.js"),

@@ -1,6 +1,7 @@
-//! The colour of each site, which the chunk map and the timeline share.
+//! The colour of each site and of each role, which the charts share.
 
-use whyoom_report::{Frame, MemoryKind, Report};
+use whyoom_explain::text::host::leading_gpu;
+use whyoom_report::{Frame, MemoryKind, Report, Role};
 
 /// As many colours as style.css has.
 const COLOURS: usize = 9;
@@ -23,11 +24,18 @@ impl<'a> Palette<'a> {
     }
 }
 
+/// Its name in style.css.
+pub fn role_colour(role: Role) -> String {
+    if role == Role::Other { "rest".into() } else { format!("role-{}", role as usize) }
+}
+
 /// The memory that the trigger concerns, if it names one.
 pub fn concerned(report: &Report) -> Option<Key> {
     match &report.request {
         Some(request) if request.memory != MemoryKind::Device => Some((request.memory, None)),
-        _ if report.host.is_some() => Some((MemoryKind::Host, None)),
+        _ if report.host.is_some() => {
+            Some(leading_gpu(report).map_or((MemoryKind::Host, None), |gpu| (MemoryKind::Device, Some(gpu.index))))
+        }
         _ => report.device.map(|device| (MemoryKind::Device, Some(device))),
     }
 }

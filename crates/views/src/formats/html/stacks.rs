@@ -5,6 +5,8 @@ use serde::Serialize;
 use whyoom_report::Report;
 use whyoom_report::words::{full_place, place};
 
+use super::wrappers::is_wrapper;
+
 #[derive(Default, Serialize)]
 pub struct Stacks<'a> {
     stacks: Vec<Stack<'a>>,
@@ -27,6 +29,9 @@ struct Frame<'a> {
     place: String,
     full_place: String,
     source: Option<&'a str>,
+    /// The flame graph leaves it out.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_wrapper: bool,
 }
 
 impl<'a> Stacks<'a> {
@@ -38,7 +43,7 @@ impl<'a> Stacks<'a> {
                 let frame = &report.frames[id];
                 *by_text.entry(full_place(frame)).or_insert_with_key(|full_place| {
                     let (full_place, source) = (full_place.clone(), frame.source.as_deref());
-                    frames.push(Frame { place: place(Some(frame)), full_place, source });
+                    frames.push(Frame { place: place(Some(frame)), full_place, source, is_wrapper: is_wrapper(frame) });
                     frames.len() - 1
                 })
             })

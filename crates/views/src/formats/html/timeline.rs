@@ -3,9 +3,9 @@
 use serde::Serialize;
 use whyoom_report::units::Bytes;
 use whyoom_report::words::{self, limit_name};
-use whyoom_report::{Device, MemoryKind, Report, Trigger};
+use whyoom_report::{Device, MemoryKind, Report, Role, RoleBand, Trigger};
 
-use super::palette::{Key, Palette, concerned};
+use super::palette::{Key, Palette, concerned, role_colour};
 
 /// A site that never has one part in so many is too thin to see, and counts among the other sites.
 const THINNEST_BAND: u64 = 100;
@@ -16,6 +16,8 @@ pub struct Chart<'a> {
     total: &'a [u64],
     peak: &'a [u64],
     bands: Vec<Band<'a>>,
+    /// The same memory by role. A program that has no model has none.
+    roles: Vec<OfRole<'a>>,
     /// Lowest first, each with its name.
     limits: Vec<(u64, String)>,
     /// Oldest first.
@@ -26,6 +28,13 @@ pub struct Chart<'a> {
 struct Band<'a> {
     name: String,
     colour: usize,
+    bytes: &'a [u64],
+}
+
+#[derive(Serialize)]
+struct OfRole<'a> {
+    name: &'static str,
+    colour: String,
     bytes: &'a [u64],
 }
 
@@ -57,10 +66,17 @@ impl<'a> Chart<'a> {
             total: &timeline.total_bytes,
             peak: &timeline.peak_bytes,
             bands: bands.collect(),
+            roles: roles(&timeline.roles),
             limits: limits(report, key, device),
             marks: reports.filter(|report| concerned(report) == Some(key)).filter_map(mark).collect(),
         })
     }
+}
+
+fn roles<'a>(bands: &'a [RoleBand]) -> Vec<OfRole<'a>> {
+    let is_telling = bands.iter().any(|band| !matches!(band.role, Role::Other | Role::Workspace));
+    let of_role = |it: &'a RoleBand| OfRole { name: it.role.words(), colour: role_colour(it.role), bytes: &it.bytes };
+    bands.iter().filter(|_| is_telling).map(of_role).collect()
 }
 
 fn limits(report: &Report, key: Key, device: Option<&Device>) -> Vec<(u64, String)> {

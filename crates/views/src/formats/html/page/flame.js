@@ -3,6 +3,11 @@
 const FLAME_ROW = 22;
 const NARROWEST_BOX = 2;
 
+/** Without the wrappers. The frame that made the allocation stays, whatever it is. */
+function flameFrames(view, stack) {
+  return mainFrames(stack).filter((id, depth) => (depth === 0 && !stack.op) || !view.frames[id].is_wrapper);
+}
+
 function flameTree(view, memory) {
   const node = (parent, name, colour, frame) => ({ parent, name, colour, frame, bytes: 0, count: 0, children: new Map() });
   const root = node(null, `all of ${memory.name}`, "mixed");
@@ -23,7 +28,7 @@ function flameTree(view, memory) {
   for (const site of memory.sites) {
     for (const [id, size, count] of site.stacks) {
       const stack = view.stacks[id];
-      const frames = mainFrames(stack).length ? [...mainFrames(stack)].reverse() : ["an unknown place"];
+      const frames = mainFrames(stack).length ? flameFrames(view, stack).reverse() : ["an unknown place"];
       add(stack.op ? [...frames, stack.op] : frames, hue(site.colour), size, count);
     }
     const [size, count] = [1, 2].map((field) => sum(site.stacks.map((share) => share[field])));
@@ -67,5 +72,9 @@ function flameCard(view, memory, id, title) {
 
   whenSized(holder, draw);
   const partial = memory.is_partial && " This report has only the largest sites and stacks.";
-  return card(id, title, h(".scroll", holder), note("Callers are above. Click a box to zoom, and the top one to go back.", partial));
+  const stacks = memory.sites.flatMap((site) => site.stacks).map(([id]) => view.stacks[id]);
+  const isFolded = stacks.some((stack) => flameFrames(view, stack).length < mainFrames(stack).length);
+  const folded = isFolded && " Libraries' wrappers are left out here. The sites have the whole stacks.";
+  const caption = note("Callers are above. Click a box to zoom, and the top one to go back.", folded, partial);
+  return card(id, title, h(".scroll", holder), caption);
 }

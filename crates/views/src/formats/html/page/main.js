@@ -15,6 +15,7 @@ function memoryCards(view, memory) {
   return [
     timelineCard(memory),
     memory.peak?.is_first && peak,
+    sharesCard(memory),
     memory.ledger && ledgerCard(memory.ledger),
     !memory.is_estimate && chunksCard(view, memory),
     flameCard(view, memory, "flame", memory.is_estimate ? "Live bytes by stack, estimated" : "Live bytes by stack"),

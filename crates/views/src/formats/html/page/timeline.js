@@ -1,4 +1,4 @@
-// Memory over time, stacked by site.
+// Memory over time, stacked by site or by role.
 
 const CHART_FONT = "12px Inter, system-ui, sans-serif";
 const BYTE_STEPS = Array.from({ length: 64 }, (_, power) => 2 ** power);
@@ -7,18 +7,33 @@ const TIME_STEPS = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 
   .concat([1, 2, 4, 6, 12, 24, 48, 120, 240, 720, 2400].map((hours) => hours * 3600));
 const BESIDE = ["cached", "others", "unknown"];
 
+const TIMELINE = "Memory over time";
+
 function timelineCard({ timeline: chart, is_estimate, ledger }) {
-  const title = "Memory over time";
-  if (!chart) return card("timeline", title, note("This report has no readings of this memory over time."));
+  if (!chart) return card("timeline", TIMELINE, note("This report has no readings of this memory over time."));
+  const sites = chart.bands.map((band) => ({ ...band, colour: hue(band.colour) }));
+  const ways = [{ name: "By site", bands: sites, rest: is_estimate ? "everything else" : "other sites" }];
+  if (chart.roles.length) ways.push({ name: "By role", bands: chart.roles, rest: "everything else" });
+  // Without this, an OOM far below the limit is a riddle.
+  const beside = is_estimate ? [] : (ledger?.parts ?? []).filter(([colour, , size]) => BESIDE.includes(colour) && size > 0);
+  const unseen = beside.map(([, name, size]) => `${bytes(size)} ${name}`).join(", ");
+  const caption = is_estimate
+    ? "This is the process's resident memory. The sites are estimates."
+    : unseen && `This is memory in use. At the end the device also had ${unseen}.`;
+  return card("timeline", TIMELINE, tabs(ways, (way) => stackedChart(chart, way)), caption && note(caption));
+}
+
+/** The chart and its legend. `way.rest` names what its bands leave of the total. */
+function stackedChart(chart, way) {
   const column = (values) => chart.seconds.map((_, at) => values[at] ?? 0);
   const [total, peak] = [column(chart.total), column(chart.peak)];
-  const bands = chart.bands.map((band) => ({ name: band.name, colour: hue(band.colour), bytes: column(band.bytes) }));
+  const bands = way.bands.map((band) => ({ ...band, bytes: column(band.bytes) }));
   const bySize = [...bands];
   // The steadiest lie lowest, so that what grows does not tilt them.
   const steadiness = (band) => sum(band.bytes) / largest(band.bytes);
   bands.sort((a, b) => steadiness(b) - steadiness(a));
   const rest = total.map((all, at) => Math.max(0, all - sum(bands.map((band) => band.bytes[at]))));
-  if (largest(rest) > 0) bands.push({ name: is_estimate ? "everything else" : "other sites", colour: "rest", bytes: rest });
+  if (largest(rest) > 0) bands.push({ name: way.rest, colour: "rest", bytes: rest });
   let below = column([]);
   const tops = bands.map((band) => (below = below.map((under, at) => under + band.bytes[at])));
 
@@ -40,7 +55,7 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
     );
   }
 
-  const holder = h(".chart", { role: "img", "aria-label": title });
+  const holder = h(".chart", { role: "img", "aria-label": TIMELINE });
   let plot;
   whenSized(holder, (width) => {
     const axis = { stroke: ink("dim"), font: CHART_FONT, ticks: { show: false }, grid: { stroke: ink("line"), width: 1 } };
@@ -72,13 +87,7 @@ function timelineCard({ timeline: chart, is_estimate, ledger }) {
     chart.limits.map((limit) => h("li", h("i.limit"), `${bytes(limit[0])}, ${limit[1]}${offScale(limit)}`)),
     last && h("li", h(`i.upright.${last.is_failure ? "failure" : ""}`), `${last.name}, at ${seconds(last.seconds)}`),
   );
-  // Without this, an OOM far below the limit is a riddle.
-  const beside = is_estimate ? [] : (ledger?.parts ?? []).filter(([colour, , size]) => BESIDE.includes(colour) && size > 0);
-  const unseen = beside.map(([, name, size]) => `${bytes(size)} ${name}`).join(", ");
-  const caption = is_estimate
-    ? "This is the process's resident memory. The sites are estimates."
-    : unseen && `This is memory in use. At the end the device also had ${unseen}.`;
-  return card("timeline", title, holder, legend, caption && note(caption));
+  return [holder, legend];
 }
 
 function timeTicks(plot, ticks, axis, space, step) {

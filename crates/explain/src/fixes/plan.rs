@@ -1,0 +1,96 @@
+//! Finds the least change that makes the step fit, and others that would.
+
+use super::effect::Estimate;
+use super::offers::{Offer, offers};
+use crate::libraries::{InUse, Lever};
+use crate::step::Forecast;
+
+/// In all the plans together.
+const MOST_LEVERS: usize = 3;
+
+/// Levers that are to be pulled together.
+#[derive(Clone)]
+pub struct Plan {
+    pub levers: Vec<Lever>,
+    pub words: Vec<String>,
+    pub estimate: Estimate,
+    /// The offers that it takes, by their places.
+    taken: Vec<usize>,
+}
+
+impl Plan {
+    fn cost(&self) -> u32 {
+        self.levers.iter().map(|lever| lever.cost()).sum()
+    }
+}
+
+/// The first leaves a margin if any does. If none fits at all, there is only the one that saves most.
+pub fn plans(forecast: &Forecast, libraries: &InUse, capacity: u64) -> Vec<Plan> {
+    let offers = offers(forecast, libraries);
+    let (mut all, unchanged) = (Vec::new(), Estimate::of(forecast, &[]));
+    extend(&mut all, &mut Vec::new(), &offers, &|taken| mildest(forecast, &offers, taken, capacity));
+    // A step may fail for its gaps, though it would fit without them. It must then shrink by as much as they may take.
+    let least_saving = (unchanged.with_margin - unchanged.peak).min(capacity / 20);
+    all.retain(|plan| plan.estimate.peak.saturating_add(least_saving) <= unchanged.peak);
+    all.sort_by_key(|plan| (plan.cost(), plan.estimate.peak));
+    let first = (all.iter().find(|plan| plan.estimate.with_margin <= capacity))
+        .or_else(|| all.iter().find(|plan| plan.estimate.peak <= capacity))
+        .or_else(|| all.iter().min_by_key(|plan| (plan.estimate.peak / (capacity / 20).max(1), plan.cost())));
+    // A lever that only tips a plan over the margin is not worth pulling.
+    let without_trifles = |whole: &Plan| {
+        let most = capacity.min(whole.estimate.peak.saturating_add(capacity / 50));
+        all.iter().find(|it| it.estimate.peak <= most && it.levers.iter().all(|lever| whole.levers.contains(lever)))
+    };
+    let mut chosen = Vec::from_iter(first.and_then(without_trifles).or(first).cloned());
+    for plan in all.iter().filter(|plan| plan.estimate.peak <= capacity) {
+        let taken = || chosen.iter().flat_map(|plan| &plan.taken);
+        if taken().count() + plan.taken.len() <= MOST_LEVERS && !taken().any(|offer| plan.taken.contains(offer)) {
+            chosen.push(plan.clone());
+        }
+    }
+    chosen
+}
+
+/// Adds a plan for each set of offers that begins with `taken`.
+fn extend(all: &mut Vec<Plan>, taken: &mut Vec<usize>, offers: &[Offer], plan: &dyn Fn(&[usize]) -> Option<Plan>) {
+    for next in taken.last().map_or(0, |last| last + 1)..offers.len() {
+        taken.push(next);
+        all.extend(plan(taken));
+        if taken.len() < MOST_LEVERS {
+            extend(all, taken, offers, plan);
+        }
+        taken.pop();
+    }
+}
+
+/// Each offer starts at its strongest setting, and then the dearest is eased off first, as far as the margin allows.
+fn mildest(forecast: &Forecast, offers: &[Offer], taken: &[usize], capacity: u64) -> Option<Plan> {
+    let mut settings: Vec<usize> = taken.iter().map(|&offer| offers[offer].len() - 1).collect();
+    let levers =
+        |settings: &[usize]| -> Vec<Lever> { taken.iter().zip(settings).map(|(&it, &at)| offers[it][at].0).collect() };
+    go_together(forecast, &levers(&settings)).then_some(())?;
+    for index in (0..taken.len()).rev() {
+        let strongest = settings[index];
+        let fits = |&at: &usize| {
+            let mut eased = settings.clone();
+            eased[index] = at;
+            Estimate::of(forecast, &levers(&eased)).with_margin <= capacity
+        };
+        settings[index] = (0..strongest).find(fits).unwrap_or(strongest);
+    }
+    let words = taken.iter().zip(&settings).map(|(&offer, &at)| offers[offer][at].1.clone()).collect();
+    let levers = levers(&settings);
+    Some(Plan { estimate: Estimate::of(forecast, &levers), levers, words, taken: taken.to_vec() })
+}
+
+fn go_together(forecast: &Forecast, levers: &[Lever]) -> bool {
+    use Lever::*;
+    let count = |is_one: fn(&Lever) -> bool| levers.iter().filter(|lever| is_one(lever)).count();
+    // Quantised weights cannot be trained.
+    let is_frozen = forecast.load.is_frozen() || levers.contains(&Adapters);
+    count(|it| matches!(it, FuseUpdate { .. } | EightBitOptimiser | OffloadOptimiser | LeanOptimiser)) <= 1
+        && count(|it| matches!(it, Autocast | HalveWeights { .. })) <= 1
+        && count(|it| matches!(it, OffloadIdle | OffloadWeights | Quantise | Shard { .. })) <= 1
+        && count(|it| matches!(it, NoGrad { .. } | Checkpoint)) <= 1
+        && (is_frozen || !levers.contains(&Quantise))
+}

@@ -1,0 +1,298 @@
+//! Puts the parts of a step together, and says how much of it could be foreseen.
+
+use whyoom_report::{Phase, Role, Share, Step};
+use whyoom_track::frames::Maker;
+use whyoom_track::ledger::{DeviceSnapshot, Trail};
+
+use super::ahead::Ahead;
+use super::blocks::{Blocks, Stacked};
+use super::buffers::Buffers;
+use super::input::{self, Swell};
+use super::load::{Load, scaled};
+use super::state::State;
+use super::{further_calls, logits, pictures, position};
+use crate::libraries::Facts;
+use crate::roles::{Item, Sorted};
+use crate::setup::Setup;
+
+/// Why a need is only a lower bound.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unseen {
+    /// So many of the model's layers have not run, and are no repeats of those that have.
+    Layers {
+        unknown: usize,
+        of: usize,
+    },
+    /// The source calls the model again before the backward pass.
+    CalledAgain,
+    /// The job has a loss of its own on the logits, such as one between two models.
+    Loss,
+    Optimiser,
+    /// The step has not begun.
+    Loading,
+    /// The job is in no model, or Python's objects could not be read.
+    Rest,
+}
+
+pub struct Forecast {
+    pub step: Step,
+    pub load: Load,
+    pub state: State,
+    pub stacked: Stacked,
+    pub buffers: Option<Buffers>,
+    pub unseen: Option<Unseen>,
+    /// What the activations may come to, as a multiple, with the layers that are unseen.
+    pub guess: f64,
+    /// It goes by the strides of a convolutional net or by the calls to come, and not just by the count of the layers.
+    pub is_guess_informed: bool,
+    /// A graph is being built, or is being used.
+    pub is_training: bool,
+    pub is_checkpointed: bool,
+    /// Of the activations, those that are made outside the model's repeated blocks.
+    pub outside_blocks: u64,
+    pub largest_activation: u64,
+    pub batch: Option<u64>,
+    pub length: Option<u64>,
+    pub swell: Option<Swell>,
+    /// What is live and what is to come.
+    pub shares: Vec<Share>,
+}
+
+impl Forecast {
+    /// `read` gives the text of a source file.
+    pub fn of(
+        device: &DeviceSnapshot,
+        sorted: &Sorted,
+        setup: &Setup,
+        facts: &Facts,
+        read: &dyn Fn(&str) -> Option<String>,
+    ) -> Option<Forecast> {
+        let request = sorted.request?;
+        let has_a_graph =
+            sorted.items.iter().any(|item| item.is_pinned && (item.role != Role::Weights || item.is_cast));
+        let is_training =
+            matches!(request.stack.maker, Maker::Backward | Maker::Optimiser) || has_a_graph || facts.will_have_a_graph;
+        let step = position::step(device, sorted, &request, is_training, facts);
+        let state = State::of(device, sorted, setup, facts, step.phase, is_training);
+        let blocks = Blocks::of(device, sorted);
+        let ahead = Ahead::of(sorted, &blocks, &setup.optimisers, is_training);
+        let kept = |is_wanted: &dyn Fn(&Item) -> bool| {
+            ahead.kept.iter().filter(|item| is_wanted(item)).map(|item| item.bytes).fold(0, u64::saturating_add)
+        };
+        let buffers = Buffers::of(sorted);
+        let load = Load {
+            buffers: buffers.map_or(0, |buffers| buffers.whole),
+            casts: kept(&|item| item.is_cast),
+            activations: kept(&|item| item.role == Role::Activations),
+            scores: kept(&|item| item.role == Role::AttentionScores),
+            cache: kept(&|item| item.role == Role::KvCache),
+            working: ahead.working,
+            ..state.load
+        };
+        let is_in_a_block = |item: &Item| item.layer.is_some_and(|layer| sorted.parts.model.block_of(layer).is_some());
+        let activations =
+            sorted.items.iter().chain([&request]).filter(|it| it.is_of_the_batch() && it.role != Role::Logits);
+        let mut forecast = Forecast {
+            load,
+            stacked: blocks.stacked(),
+            buffers,
+            unseen: None,
+            guess: 1.0,
+            is_guess_informed: false,
+            is_training,
+            is_checkpointed: facts.is_checkpointed,
+            outside_blocks: kept(&|item| item.role == Role::Activations && !is_in_a_block(item)),
+            largest_activation: activations.map(|item| item.bytes).max().unwrap_or(0),
+            batch: facts.batch.or_else(|| input::batch(device, sorted)),
+            length: input::length(sorted),
+            swell: Swell::of(device, &request),
+            shares: Vec::new(),
+            step,
+            state,
+        };
+        let seen_logits = forecast.add_logits(device, sorted, facts);
+        let has_fitted = is_training && forecast.recall(device, sorted, seen_logits);
+        forecast.generate(sorted, facts);
+        if forecast.is_checkpointed && is_training {
+            let made_again = sorted.bytes(|item| item.stack.maker == Maker::Backward && item.is_of_the_batch());
+            forecast.load.working = forecast.load.working.max(forecast.recomputing()[0].saturating_sub(made_again));
+        }
+        forecast.judge(device, &ahead, facts, setup.is_read, has_fitted);
+        forecast.guess_the_rest(sorted, &blocks, has_fitted);
+        if ahead.is_in_a_recurrence && !has_fitted {
+            forecast.unroll(sorted, &blocks, facts);
+        } else if is_training && !has_fitted && forecast.step.phase == Phase::Forward {
+            let has_own_loss = !facts.has_fused_loss && logits::has_own_loss(sorted, &blocks);
+            forecast.unseen = forecast.unseen.or(has_own_loss.then_some(Unseen::Loss));
+            let finished = blocks.finished_calls();
+            forecast
+                .call_again(finished, further_calls::count(&request.stack.python, &setup.model.names, finished, read));
+        }
+        // A tensor of a forward pass gets a gradient of its own size, while all that came before it is still there.
+        let has_a_gradient = is_training && forecast.step.phase == Phase::Forward && request.role == Role::Activations;
+        let is_certain = has_a_gradient && !forecast.is_checkpointed && !setup.optimisers.is_empty();
+        let wanted = request.bytes.saturating_mul(1 + u64::from(is_certain && forecast.unseen.is_some()));
+        forecast.cover(device.in_use().saturating_add(wanted), &request);
+        forecast.shares = forecast.tabulate(device, sorted, &ahead);
+        Some(forecast)
+    }
+
+    pub fn need(&self) -> u64 {
+        self.load.peak()
+    }
+
+    /// The least and the most that a checkpointed block holds when it runs again, from all that it allocates. Frozen
+    /// layers save no input, so more of that is temporary.
+    pub fn recomputing(&self) -> [u64; 2] {
+        let shares = if self.load.is_frozen() { [0.4, 0.5] } else { [0.5, 1.0] };
+        shares.map(|share| scaled(self.stacked.work, share))
+    }
+
+    /// Whether a part of a forward pass is still to come that nothing is known of.
+    pub fn is_guessed(&self) -> bool {
+        let is_building_a_graph = self.is_training && self.step.phase == Phase::Forward;
+        matches!(self.unseen, Some(Unseen::Layers { .. } | Unseen::Loss)) || (is_building_a_graph && self.guess > 1.0)
+    }
+
+    /// Returns the bytes of the largest that has been seen.
+    fn add_logits(&mut self, device: &DeviceSnapshot, sorted: &Sorted, facts: &Facts) -> u64 {
+        let seen = logits::largest_seen(device, sorted).map_or(0, |shape| shape.bytes());
+        let wanted = sorted.request.filter(|request| request.role == Role::Logits).map_or(0, |request| request.bytes);
+        let is_unseen = facts.has_fused_loss || facts.final_length.is_some();
+        let loss = logits::Loss::of(device, sorted, self.state.is_under_autocast());
+        let expected = if is_unseen { 0 } else { logits::expected(device, sorted, loss, self.is_training) };
+        let copies = if self.is_training { scaled(seen, loss.copies()) } else { 0 };
+        self.load.logits = sorted.bytes_of(Role::Logits).saturating_add(wanted).max(expected).max(copies);
+        seen
+    }
+
+    /// Where a forward pass has finished, this one keeps as much, scaled by its input. Returns whether one has.
+    fn recall(&mut self, device: &DeviceSnapshot, sorted: &Sorted, logits: u64) -> bool {
+        let (pass, load) = (device.passes.largest(), &mut self.load);
+        let of_the_job = |item: &Item| matches!(item.stack.maker, Maker::Model | Maker::Job);
+        let lasting = sorted.bytes(|item| of_the_job(item) && !item.is_of_the_batch() && !item.is_cast);
+        let is_ahead = self.step.phase == Phase::Forward;
+        let ratio = self.swell.filter(|_| is_ahead).map_or(1.0, |swell| swell.ratio());
+        // Most of autocast's casts have gone by the end of the backward pass.
+        let has_casts = load.casts > 0 || self.state.is_under_autocast();
+        load.casts =
+            load.casts.max(if has_casts && !is_ahead { load.gradients.min(self.state.in_float32) / 2 } else { 0 });
+        let kept = (pass.model + pass.job).saturating_sub(lasting + load.casts);
+        let kept = scaled(kept, ratio).saturating_sub(logits.max(load.logits / logits::COPIES_IN_TRAINING));
+        load.activations = load.activations.max(kept.saturating_sub(load.scores + load.cache));
+        let root = sorted.parts.model.calls.first().map(|call| sorted.parts.model.span(call.layer));
+        let is_known =
+            |module| sorted.parts.layer_at(module).is_some_and(|it| root.iter().all(|root| root.contains(&it)));
+        let ran_before = |trail: &&Trail| trail.latest.backward_calls < device.clock.backward_calls;
+        device.clock.backward_calls > 0
+            && (root.is_none() || device.trails.values().filter(ran_before).any(|trail| is_known(trail.module)))
+    }
+
+    /// The cache grows with each token, up to the length at which the text is cut off.
+    fn generate(&mut self, sorted: &Sorted, facts: &Facts) {
+        let caches =
+            sorted.items.iter().chain(&sorted.request).filter(|item| item.role == Role::KvCache && !item.is_buffer);
+        let lengths = caches.filter_map(|item| item.shape.filter(|shape| shape.sizes().count() == 4)?.sizes().nth(2));
+        if let Some((now, last)) = lengths.max().filter(|&now| now > 0).zip(facts.final_length) {
+            self.load.cache_to_come = scaled(self.load.cache, last.saturating_sub(now) as f64 / now as f64);
+            self.length = Some(now);
+        }
+    }
+
+    fn judge(&mut self, device: &DeviceSnapshot, ahead: &Ahead, facts: &Facts, is_read: bool, has_fitted: bool) {
+        let is_read = is_read && !facts.hides_its_state;
+        let is_generating = self.load.cache_to_come > 0 && self.step.phase == Phase::Other;
+        self.unseen = match self.step.phase {
+            Phase::Loading => Some(Unseen::Loading),
+            _ if self.state.has_unknown_optimiser => Some(Unseen::Optimiser),
+            _ if has_fitted && (is_read || device.clock.backward_calls > 2) => None,
+            // A compiled model calls none of its modules, and a recurrence calls them as often as its input is long.
+            _ if facts.is_compiled || ahead.is_in_a_recurrence => Some(Unseen::Rest),
+            _ if is_read && (is_generating || (self.step.phase == Phase::Forward && ahead.is_whole())) => None,
+            Phase::Forward if is_read && ahead.unknown > 0 => {
+                Some(Unseen::Layers { unknown: ahead.unknown, of: ahead.layers })
+            }
+            _ => Some(Unseen::Rest),
+        };
+    }
+
+    fn guess_the_rest(&mut self, sorted: &Sorted, blocks: &Blocks, has_fitted: bool) {
+        self.guess = match self.unseen {
+            Some(Unseen::Layers { unknown, of }) if self.is_training => {
+                let by_count = of as f64 / of.saturating_sub(unknown).max(1) as f64;
+                let is_a_picture = |item: &&Item| item.stack.passes_through("/torch/nn/modules/conv.py");
+                let live = sorted.bytes_of(Role::Activations) as f64;
+                // A model that only begins with a convolution, as a vision transformer does, keeps little of it.
+                let of_pictures: u64 =
+                    sorted.items.iter().chain(&sorted.request).filter(is_a_picture).map(|it| it.bytes).sum();
+                let whole = pictures::whole_over_finished(blocks).filter(|_| of_pictures as f64 > live / 20.0);
+                self.is_guess_informed = whole.is_some();
+                whole.map_or(by_count, |whole| {
+                    (whole * live / self.load.activations.max(1) as f64).clamp(1.0, by_count.max(1.0) * 2.0)
+                })
+            }
+            Some(Unseen::Layers { .. } | Unseen::Rest) if !has_fitted => 2.0,
+            _ => 1.0,
+        };
+    }
+
+    /// A recurrence goes on for as many turns as its input is long.
+    fn unroll(&mut self, sorted: &Sorted, blocks: &Blocks, facts: &Facts) {
+        if let Some(((batch, turns), so_far)) = input::batch_and_turns(sorted).zip(blocks.turns()) {
+            self.batch = facts.batch.or(Some(batch));
+            self.guess = self.guess.max(turns as f64 / so_far as f64);
+        }
+    }
+
+    /// The inputs of those calls may be of any size, so this is a guess.
+    fn call_again(&mut self, finished: u64, further: u64) {
+        if further > 0 {
+            self.guess *= 1.0 + further as f64 / (finished + 1) as f64;
+            self.is_guess_informed |= self.unseen.is_none();
+            self.unseen = self.unseen.or(Some(Unseen::CalledAgain));
+        }
+    }
+
+    /// The step needs no less than the moment of the failure did.
+    fn cover(&mut self, at_failure: u64, request: &Item) {
+        for _ in 0..2 {
+            let (missing, load) = (at_failure.saturating_sub(self.load.peak()), &mut self.load);
+            let is_forward_highest = Load { gradients: 0, update: 0, ..*load }.peak() + load.gradients >= load.peak();
+            let part = match request.role {
+                Role::Weights if self.step.phase == Phase::Loading => &mut load.weights,
+                Role::Other => &mut load.data,
+                _ if request.stack.maker == Maker::Optimiser => &mut load.update,
+                _ if request.is_of_the_batch() && is_forward_highest => &mut load.activations,
+                _ => &mut load.workspace,
+            };
+            *part = part.saturating_add(missing);
+        }
+        let missing = at_failure.saturating_sub(self.load.peak());
+        self.load.workspace = self.load.workspace.saturating_add(missing);
+    }
+
+    fn tabulate(&self, device: &DeviceSnapshot, sorted: &Sorted, ahead: &Ahead) -> Vec<Share> {
+        let (load, mut tally) = (&self.load, sorted.tally());
+        let mut listed = 0u64;
+        for item in ahead.kept.iter().filter(|item| matches!(item.role, Role::Activations | Role::AttentionScores)) {
+            sorted.with_part(item, |part| tally.foresee(item.role, part, item.shape, item.bytes));
+            listed = listed.saturating_add(item.bytes);
+        }
+        let logits = logits::largest_seen(device, sorted);
+        let rows = [
+            (Role::Weights, None, load.weights.saturating_add(load.casts)),
+            (Role::Gradients, None, load.gradients),
+            (Role::Optimiser, None, load.optimiser),
+            (Role::Logits, logits, load.logits),
+            (Role::KvCache, None, load.cache.saturating_add(load.cache_to_come)),
+            (Role::Other, None, load.data),
+        ];
+        rows.into_iter().for_each(|(role, shape, bytes)| tally.foresee(role, None, shape, bytes));
+        self.buffers.inspect(|buffers| tally.foresee(buffers.role, None, None, buffers.whole));
+        if self.step.phase == Phase::Forward {
+            let rest = load.activations.saturating_add(load.scores).saturating_sub(listed);
+            tally.foresee(Role::Activations, None, None, rest);
+        }
+        tally.shares()
+    }
+}
