@@ -82,11 +82,17 @@ pub fn is_square(shape: Shape) -> bool {
         && !matches!(sizes[..], [_, 1, _, _])
 }
 
-/// The function that called the op. Under `torch.set_default_device`, or for a subclass of tensors, the call takes a detour.
 pub fn op_caller(python: &[PythonFrame]) -> Option<&Code> {
+    op_frame(python).map(|frame| &*frame.code)
+}
+
+/// The frame that called the op. The call takes a detour under `torch.set_default_device`, for a subclass of tensors, and
+/// for an op such as `bmm` whose kernel PyTorch chooses in Python.
+pub fn op_frame(python: &[PythonFrame]) -> Option<&PythonFrame> {
     const DETOURS: [&str; 3] = ["__torch_function__", "__torch_dispatch__", "handle_torch_function"];
-    let mut codes = python.iter().map(|frame| &*frame.code);
-    codes.find(|code| !DETOURS.iter().any(|name| code.function.ends_with(name)))
+    let is_a_detour =
+        |code: &Code| DETOURS.iter().any(|name| code.function.ends_with(name)) || code.file.contains("/torch/_native/");
+    python.iter().find(|frame| !is_a_detour(&frame.code))
 }
 
 /// Whether a backward pass is running a module again, as checkpointing does.

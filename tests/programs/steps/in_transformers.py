@@ -1,5 +1,6 @@
 """Models of transformers with random weights, under its Trainer, in generate(), and in a loop of the job's own."""
 
+import concurrent.futures
 import json
 import tempfile
 
@@ -33,7 +34,7 @@ def trainer(model, data, **arguments):
     if found("get_peft_model"):
         import peft
 
-        model = peft.get_peft_model(model, peft.LoraConfig())
+        model = peft.get_peft_model(model, peft.LoraConfig(**settings("target_modules")))
     names = ["gradient_accumulation_steps", "activation_checkpointing", "use_liger_kernel", "bf16", "optim"]
     arguments = transformers.TrainingArguments(tempfile.mkdtemp(dir="."), **settings(*names, **arguments), **QUIET)
     return transformers.Trainer(model, arguments, train_dataset=data)
@@ -126,6 +127,24 @@ def from_a_checkpoint():
     with open("checkpoint/model.safetensors", "wb") as file:
         file.truncate(file.write(len(text).to_bytes(8, "little") + text) + end)
     CAUSAL.from_pretrained("checkpoint", use_kernels=False, **settings("dtype", device_map="cuda"))
+
+
+def threads_far_ahead():
+    """The loader's threads fill the GPU while the call that started them has assigned a single weight."""
+    from transformers import core_model_loading as loader
+
+    assign, start, futures = loader.set_param_for_module, loader.spawn_materialize, []
+
+    def note(*arguments, **options):
+        futures.append(start(*arguments, **options))
+        return futures[-1]
+
+    def assign_and_wait(*arguments, **options):
+        assign(*arguments, **options)
+        concurrent.futures.wait(futures)
+
+    loader.spawn_materialize, loader.set_param_for_module = note, assign_and_wait
+    from_a_checkpoint()
 
 
 def generation():

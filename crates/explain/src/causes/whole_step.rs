@@ -142,6 +142,7 @@ impl<'a> WholeStep<'a> {
             }
             Unseen::CalledAgain => rest("it calls the model again before the backward pass"),
             Unseen::Loss => rest("its loss is more than cross-entropy on one model's logits"),
+            Unseen::Training => rest("it has an optimiser, and no training has begun"),
             Unseen::Optimiser => "The state that its optimiser has yet to make cannot be foreseen.".into(),
             Unseen::Loading if self.forecast.state.is_loaded_whole => {
                 "What its steps will add cannot be foreseen.".into()

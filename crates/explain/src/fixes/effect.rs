@@ -10,6 +10,8 @@ const BYTES_WHEN_QUANTISED: f64 = 0.57;
 const LOSS_CHUNKS: u64 = 8;
 /// LoRA's weights, as one over this share of the model's.
 const ADAPTERS: u64 = 100;
+/// PEFT keeps its adapters in float32. On a model in 16 bits, each saves a copy of its input.
+const WITH_ADAPTERS: f64 = 1.4;
 const TILES: f64 = 4.0;
 /// What a loss such as distillation's makes of the logits, against what cross-entropy does.
 const OWN_LOSS: f64 = 2.5;
@@ -66,6 +68,7 @@ fn cautious(forecast: &Forecast) -> Load {
         }
         (false, _) => load.working,
     };
+    load.logits = forecast.likely_logits;
     if forecast.unseen == Some(Unseen::Loss) {
         load.logits = scaled(load.logits, OWN_LOSS);
     }
@@ -145,7 +148,11 @@ fn pull(forecast: &Forecast, load: Load, lever: Lever) -> Load {
         Lever::LeanOptimiser => {
             Load { optimiser: 0, update: state.largest_trained.saturating_mul(12).min(load.optimiser), ..load }
         }
-        Lever::Adapters => with_state(load, 1.0 / ADAPTERS as f64),
+        Lever::Adapters => {
+            let factor = if state.in_float32 > load.weights / 2 { 1.0 } else { WITH_ADAPTERS };
+            let (activations, working) = (scaled(load.activations, factor), scaled(load.working, factor));
+            Load { activations, working, ..with_state(load, 1.0 / ADAPTERS as f64) }
+        }
         Lever::Quantise => {
             let element = if load.weights > forecast.load.weights / 4 * 3 && state.in_float32 > load.weights / 2 {
                 4.0

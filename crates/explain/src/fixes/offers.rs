@@ -9,6 +9,8 @@ const MOST_HALVINGS: u32 = 12;
 /// With no batch size to go by, the batch is not taken to be larger than this.
 const MOST_PARTS: u64 = 16;
 const SHORTEST_LENGTH: u64 = 64;
+/// A text that is cut shorter is another task.
+const SHORTEST_TEXT: u64 = 512;
 
 /// One lever at each of its settings, mildest first, each with the library's words for it.
 pub type Offer = Vec<(Lever, String)>;
@@ -72,7 +74,7 @@ fn dials(forecast: &Forecast, libraries: &InUse) -> [Vec<Lever>; 5] {
     let fewer = halvings().map(|parts| last.saturating_sub(prompt) / parts).take_while(|&to| to >= SHORTEST_LENGTH);
     let tokens = fewer.map(|to| Lever::NewTokens { to, factor: (prompt + to) as f64 / last as f64 });
     let from = forecast.length.filter(|_| last == 0).unwrap_or(0);
-    let shorter = halvings().map(|parts| from.next_power_of_two() / parts).take_while(|&to| to >= SHORTEST_LENGTH);
+    let shorter = halvings().map(|parts| from.next_power_of_two() / parts).take_while(|&to| to >= SHORTEST_TEXT);
     let gpus =
         (1..=6).map(|times| Lever::Shard { times: 1 << times }).filter(|_| is_training && load.state() > load.weights);
     [

@@ -7,6 +7,8 @@ use crate::step::Forecast;
 
 /// In all the plans together.
 const MOST_LEVERS: usize = 3;
+/// A saving of less than one over this share of the device is worth no change.
+const TRIFLE: u64 = 50;
 
 /// Levers that are to be pulled together.
 #[derive(Clone)]
@@ -38,11 +40,15 @@ pub fn plans(forecast: &Forecast, libraries: &InUse, capacity: u64) -> Vec<Plan>
         .or_else(|| all.iter().min_by_key(|plan| (plan.estimate.peak / (capacity / 20).max(1), plan.cost())));
     // A lever that only tips a plan over the margin is not worth pulling.
     let without_trifles = |whole: &Plan| {
-        let most = capacity.min(whole.estimate.peak.saturating_add(capacity / 50));
+        let most = capacity.min(whole.estimate.peak.saturating_add(capacity / TRIFLE));
         all.iter().find(|it| it.estimate.peak <= most && it.levers.iter().all(|lever| whole.levers.contains(lever)))
     };
     let mut chosen = Vec::from_iter(first.and_then(without_trifles).or(first).cloned());
-    for plan in all.iter().filter(|plan| plan.estimate.peak <= capacity) {
+    // About half of the plans that have no margin fail, so one is offered only where none has any.
+    let has_a_margin = |plan: &Plan| plan.estimate.with_margin <= capacity;
+    let is_as_safe =
+        |plan: &&Plan| has_a_margin(plan) || (plan.estimate.peak <= capacity && !first.is_some_and(has_a_margin));
+    for plan in all.iter().filter(is_as_safe) {
         let taken = || chosen.iter().flat_map(|plan| &plan.taken);
         if taken().count() + plan.taken.len() <= MOST_LEVERS && !taken().any(|offer| plan.taken.contains(offer)) {
             chosen.push(plan.clone());
@@ -71,12 +77,19 @@ fn mildest(forecast: &Forecast, offers: &[Offer], taken: &[usize], capacity: u64
     go_together(forecast, &levers(&settings)).then_some(())?;
     for index in (0..taken.len()).rev() {
         let strongest = settings[index];
-        let fits = |&at: &usize| {
+        let eased = |at: usize| {
             let mut eased = settings.clone();
             eased[index] = at;
-            Estimate::of(forecast, &levers(&eased)).with_margin <= capacity
+            Estimate::of(forecast, &levers(&eased))
         };
-        settings[index] = (0..strongest).find(fits).unwrap_or(strongest);
+        let least = eased(strongest).peak;
+        // With no margin to be had, the last doublings of the GPUs gain a trifle.
+        let is_as_good = |&at: &usize| {
+            let peak = eased(at).peak;
+            peak <= least.saturating_add(capacity / TRIFLE) && (peak <= capacity || least > capacity)
+        };
+        let mildest = (0..=strongest).find(|&at| eased(at).with_margin <= capacity);
+        settings[index] = mildest.or_else(|| (0..strongest).find(is_as_good)).unwrap_or(strongest);
     }
     let words = taken.iter().zip(&settings).map(|(&offer, &at)| offers[offer][at].1.clone()).collect();
     let levers = levers(&settings);

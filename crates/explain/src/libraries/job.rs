@@ -1,5 +1,6 @@
 //! What a library's file may look at.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -12,6 +13,8 @@ use crate::setup::{Model, Settings, Setup};
 
 /// The cards before Ampere have no bfloat16.
 const OLD_CARDS: [&str; 8] = [" T4", "V100", "P100", " P40", "RTX 20", "GTX ", "TITAN", "Quadro"];
+
+const MOST_CLASSES: usize = 3;
 
 pub struct Job<'a> {
     pub settings: &'a Settings,
@@ -57,14 +60,27 @@ impl<'a> Job<'a> {
         self.used.iter().any(|code| code.function.ends_with(function))
     }
 
-    /// The class of the block that has most weights, with all its repeats.
-    pub fn block(&self) -> Option<&str> {
+    /// The classes of the model's blocks, those with most weights first. A block that is only a list stands for its items.
+    pub fn blocks(&self) -> Vec<&str> {
         let (model, mut classes) = (self.model, BTreeMap::<&str, u64>::new());
-        for block in model.blocks().filter(|&block| !model.is_leaf(block) && !model.layers[block].is_list) {
-            *classes.entry(&model.layers[block].class).or_default() +=
-                model.weights(block).map(|it| it.shape.bytes()).sum::<u64>();
+        let mut waiting: Vec<usize> = model.blocks().collect();
+        while let Some(block) = waiting.pop() {
+            if model.layers[block].is_list {
+                waiting.extend(model.children(block));
+            } else if !model.is_leaf(block) {
+                let bytes = model.weights(block).map(|it| it.shape.bytes()).sum::<u64>();
+                *classes.entry(&model.layers[block].class).or_default() += bytes;
+            }
         }
-        classes.into_iter().max_by_key(|&(_, bytes)| bytes).map(|(class, _)| class)
+        let mut classes: Vec<(&str, u64)> = classes.into_iter().collect();
+        classes.sort_by_key(|&(_, bytes)| Reverse(bytes));
+        classes.into_iter().take(MOST_CLASSES).map(|(class, _)| class).collect()
+    }
+
+    /// The end of a clause on the weights' dtype. A layer refuses an input in float32 once its weights are in 16 bits.
+    pub fn with_inputs(&self) -> &'static str {
+        let input = self.model.calls.first().and_then(|call| call.input);
+        if input.is_some_and(|input| input.dtype() == "float32") { ", with its inputs in that dtype too" } else { "" }
     }
 
     pub fn has_bfloat16(&self) -> bool {

@@ -38,7 +38,7 @@ fn words(job: &Job, lever: Lever) -> Answer {
         Lever::Shard { .. } if job.has_used("/distributed/fsdp/") || job.has_used("/deepspeed/") => Answer::Pass,
         Lever::Shard { times } => says(format!(
             "shard the model, with Trainer(devices={times}, strategy=FSDPStrategy(auto_wrap_policy={{{}}}))",
-            job.block().unwrap_or("Block")
+            Some(job.blocks().join(", ")).filter(|classes| !classes.is_empty()).unwrap_or("Block".into())
         )),
         Lever::NoGrad { .. } | Lever::Autocast | Lever::HalveWeights { .. } => Answer::Never,
         _ => Answer::Pass,

@@ -32,12 +32,15 @@ fn words(job: &Job, lever: Lever) -> Answer {
             says(format!("shrink the dimension of {from} in each layer's buffers to {to}"))
         }
         Lever::DataOnHost => says("keep data on the host and move one batch at a time"),
-        Lever::Checkpoint => {
-            says(format!("call each {} through torch.utils.checkpoint", job.block().unwrap_or("block")))
-        }
+        Lever::Checkpoint => match job.blocks().join(" and each ") {
+            classes if classes.is_empty() => says("call each block through torch.utils.checkpoint"),
+            classes => says(format!("call each {classes} through torch.utils.checkpoint")),
+        },
         Lever::ChunkLoss => says("run the output layer and the loss on 8 chunks of the tokens, each checkpointed"),
         Lever::Autocast => says(format!("run the forward pass under torch.autocast(\"cuda\", {})", job.half())),
-        Lever::HalveWeights { .. } => says(format!("keep the weights in 16 bits, with model.to({})", job.half())),
+        Lever::HalveWeights { .. } => {
+            says(format!("keep the weights in 16 bits, with model.to({}){}", job.half(), job.with_inputs()))
+        }
         Lever::LeanOptimiser => says("use an optimiser with next to no state, such as Adafactor or plain SGD"),
         Lever::Shard { times } => says(format!("shard the model over {times} GPUs with FSDP (fully_shard)")),
         Lever::Length { to, .. } => says(format!("truncate the inputs to a length of {to}")),

@@ -8,6 +8,9 @@ use crate::setup::Value;
 const MODELS: &str = "/transformers/models/";
 const LOADER: &str = "/transformers/modeling_utils.py";
 
+/// With no `target_modules`, PEFT refuses a model that is not in its table.
+pub const LORA: &str = "LoraConfig(target_modules=\"all-linear\")";
+
 pub const LIBRARY: Library = Library {
     is_in_use: |job| {
         job.has_used(MODELS) || job.has_used(LOADER) || job.is_under("/transformers/core_model_loading.py")
@@ -42,9 +45,9 @@ fn words(job: &Job, lever: Lever) -> Answer {
         Lever::FuseAttention => says("load the model with attn_implementation=\"sdpa\""),
         Lever::Checkpoint if settings.number("supports_gradient_checkpointing") == Some(0.0) => Answer::Never,
         Lever::Checkpoint => says("call model.gradient_checkpointing_enable() and model.train()"),
-        Lever::HalveWeights { .. } => says(format!("load the model with dtype={}", job.half())),
+        Lever::HalveWeights { .. } => says(format!("load the model with dtype={}{}", job.half(), job.with_inputs())),
         Lever::Adapters if job.has_used("/peft/") => Answer::Never,
-        Lever::Adapters => says("train LoRA adapters, with peft.get_peft_model(model, LoraConfig())"),
+        Lever::Adapters => says(format!("train LoRA adapters, with peft.get_peft_model(model, {LORA})")),
         Lever::Quantise if settings.is_on("hf_quantizer") => Answer::Never,
         Lever::Quantise => says("load the model with quantization_config=BitsAndBytesConfig(load_in_4bit=True)"),
         Lever::OffloadWeights if is_spread(job) => Answer::Never,

@@ -3,6 +3,7 @@
 use super::job::Job;
 use super::lever::Lever;
 use super::library::{Answer, Facts, Library, reading, says};
+use super::transformers::LORA;
 
 const TRAINERS: &str = "/trl/trainer/";
 
@@ -29,7 +30,7 @@ fn facts(job: &Job, facts: &mut Facts) {
 fn words(job: &Job, lever: Lever) -> Answer {
     match lever {
         Lever::ChunkLoss if is_chunked(job) => Answer::Never,
-        Lever::Adapters if !job.has_used("/peft/") => says("train LoRA adapters, with peft_config=LoraConfig()"),
+        Lever::Adapters if !job.has_used("/peft/") => says(format!("train LoRA adapters, with peft_config={LORA}")),
         Lever::Length { to, .. } if job.settings.get("trl.max_length").is_some() => {
             says(format!("set max_length={to} in the trainer's config"))
         }

@@ -1,5 +1,6 @@
 //! Gives each chunk its role: by its stack, and then by what autograd and the job's own objects say of it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -51,7 +52,7 @@ pub struct Sorted<'a> {
 impl<'a> Sorted<'a> {
     pub fn of(device: &'a DeviceSnapshot, failure: Option<&'a Failure>, model: &'a Model) -> Sorted<'a> {
         let parts = Parts::of(model);
-        let mut sorter = Sorter::new(device, &parts);
+        let mut sorter = Sorter::new(device, failure, &parts);
         let mut items = Vec::new();
         for (kind, pool) in &device.pools {
             let is_pytorchs = kind.framework() == Some(Framework::PyTorch);
@@ -123,6 +124,8 @@ struct Sorter<'a, 'p> {
     device: &'a DeviceSnapshot,
     parts: &'p Parts<'a>,
     heads: Vec<usize>,
+    /// The elements of the largest tensor that a loss has made or asked for.
+    loss_elements: Option<u64>,
     /// The addresses of the modules' weights.
     weights: FxHashSet<u64>,
     /// The same of the buffers in blocks, each with its layer and whether it is a cache.
@@ -136,7 +139,7 @@ struct Sorter<'a, 'p> {
 }
 
 impl<'a, 'p> Sorter<'a, 'p> {
-    fn new(device: &'a DeviceSnapshot, parts: &'p Parts<'a>) -> Self {
+    fn new(device: &'a DeviceSnapshot, failure: Option<&Failure>, parts: &'p Parts<'a>) -> Self {
         let all = || parts.model.layers.iter().flat_map(|layer| &layer.weights);
         let weights: FxHashSet<u64> = all().map(|weight| weight.address).collect();
         let frozen: FxHashSet<u64> = all().filter(|it| !it.is_trainable).map(|weight| weight.address).collect();
@@ -152,7 +155,11 @@ impl<'a, 'p> Sorter<'a, 'p> {
         let buffers =
             in_blocks.flat_map(|(at, layer)| layer.buffers.iter().map(move |it| (it.address, (at, it.is_cache))));
         let (heads, buffers) = (heads(parts), buffers.collect());
-        Sorter { device, parts, heads, weights, buffers, latest: None, without_gradient, without_cast }
+        let requests = device.trails.values().map(|trail| (&trail.stack, trail.record.shape));
+        let requests = requests.chain(failure.map(|failure| (&failure.origin.stack, failure.shape)));
+        let of_a_loss = requests.filter(|(stack, _)| stack.purpose.role(None) == Role::Logits);
+        let loss_elements = of_a_loss.filter_map(|(_, shape)| Some(shape?.elements())).max();
+        Sorter { device, parts, heads, loss_elements, weights, buffers, latest: None, without_gradient, without_cast }
     }
 
     fn by_stack(&self, stack: &'a Arc<Stack>, bytes: u64, shape: Option<Shape>, layer: Option<usize>) -> Item<'a> {
@@ -211,10 +218,13 @@ impl<'a, 'p> Sorter<'a, 'p> {
         item.layer.is_none_or(has_it) && take(self.without_cast.get_mut(&sizes))
     }
 
-    /// Made by an output layer, or as wide as its vocabulary.
+    /// As wide as an output layer's vocabulary, or else the input of the loss, which is of its size and is not saved.
     fn is_logits(&self, item: &Item) -> bool {
         let width = item.shape.filter(|shape| shape.sizes().count() > 1).and_then(|shape| shape.sizes().last());
         self.heads.iter().any(|&head| width.is_some() && width == vocabulary(self.parts.model, head))
+            || (item.role == Role::Activations
+                && !item.is_pinned
+                && item.shape.is_some_and(|it| Some(it.elements()) == self.loss_elements))
     }
 }
 
@@ -227,16 +237,20 @@ pub fn vocabulary(model: &Model, layer: usize) -> Option<u64> {
     model.layers[layer].weights.first().filter(|weight| weight.shape.sizes().count() == 2)?.shape.sizes().next()
 }
 
-/// The layers that have a row for each row of their model's largest embedding, where no other weight has that width.
+/// The layers that have a row for each word of an embedding in their model, where no other weight has that width. A translator
+/// has two vocabularies, of a like size. Far smaller embeddings are those of positions and segments.
 fn heads(parts: &Parts) -> Vec<usize> {
     let model = parts.model;
-    let of_root = |root: usize| {
-        let words = model.span(root).filter(|&it| model.layers[it].is_embedding).filter_map(|it| vocabulary(model, it));
-        let words = words.max()?;
+    let with_rows = |root: usize, words: u64| {
         let is_wide = |layer: &usize| !model.layers[*layer].is_embedding && vocabulary(model, *layer) == Some(words);
         let is_an_inner_width =
             model.weights(root).any(|weight| weight.shape.sizes().skip(1).any(|size| size == words));
         model.span(root).rfind(is_wide).filter(|_| !is_an_inner_width)
+    };
+    let of_root = |root: usize| {
+        let embeddings = model.span(root).filter(|&it| model.layers[it].is_embedding);
+        let sizes: BTreeSet<u64> = embeddings.filter_map(|it| vocabulary(model, it)).collect();
+        sizes.range(sizes.last()? / 8..).rev().take(2).find_map(|&words| with_rows(root, words))
     };
     (0..model.layers.len()).filter(|&layer| model.layers[layer].parent.is_none()).filter_map(of_root).collect()
 }

@@ -94,9 +94,9 @@ pub fn read_layer(inspector: &mut Inspector, module: Object, inside: &[(String, 
     let buffers = buffers.iter().chain(&attributes);
     let is_one_of = |classes: &[Object]| classes.iter().any(|&class| python.is_instance(module, class));
     let area = |name| area(python, attribute(name)?);
+    let class = python.type_name(module);
     Layer {
         address: module as u64,
-        class: python.type_name(module),
         weights: parameters.into_iter().filter_map(|(_, weight)| Weight::read(inspector, weight)).collect(),
         buffers: buffers.filter_map(|(name, object)| Buffer::read(inspector, name, *object)).collect(),
         is_embedding: is_one_of(&classes.embedding),
@@ -104,11 +104,15 @@ pub fn read_layer(inspector: &mut Inspector, module: Object, inside: &[(String, 
         area_scale: match (area("stride"), area("scale_factor")) {
             (Some(stride), _) if flag("transposed") == Some(true) => stride,
             (Some(stride), _) if attribute("kernel_size").is_some() => 1.0 / stride,
-            (_, factor) => factor.unwrap_or(1.0),
+            (_, Some(factor)) => factor,
+            // Such a module calls `interpolate`, nearly always to double each side.
+            _ if class.to_ascii_lowercase().starts_with("upsampl") => 4.0,
+            _ => 1.0,
         },
         is_training: flag("training") == Some(true),
         is_sequence_first: flag("batch_first") == Some(false),
         has_bucket_view: flag("gradient_as_bucket_view") == Some(true),
+        class,
         ..Layer::default()
     }
 }

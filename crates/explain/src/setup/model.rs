@@ -24,6 +24,8 @@ pub struct Call {
     pub input: Option<Shape>,
     /// It was given `labels`, and so works its loss out itself.
     pub has_labels: bool,
+    /// Those labels, if they are one tensor of classes.
+    pub labels: Option<Shape>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -168,6 +170,10 @@ impl Model {
         self.layers[layer].parent.is_none() && self.weights(layer).next().is_none()
     }
 
+    pub fn is_convolution(&self, layer: usize) -> bool {
+        self.layers[layer].weights.first().is_some_and(|weight| weight.shape.sizes().count() > 2)
+    }
+
     pub fn is_leaf(&self, layer: usize) -> bool {
         self.span(layer).len() == 1
     }
@@ -181,8 +187,14 @@ impl Model {
         self.layers.iter().enumerate().flat_map(|(at, layer)| layer.buffers.iter().map(move |it| (it.address, at)))
     }
 
-    /// Whether the two are repeats of one block: the same classes, with weights of the same shapes.
+    /// Whether the two keep the same for a backward pass. A frozen block below the first trained one keeps nothing.
     pub fn are_twins(&self, a: usize, b: usize) -> bool {
+        let trained = |block| self.weights(block).map(|weight| weight.is_trainable);
+        self.are_built_alike(a, b) && trained(a).eq(trained(b))
+    }
+
+    /// Whether the two are repeats of one block: the same classes, with weights of the same shapes.
+    pub fn are_built_alike(&self, a: usize, b: usize) -> bool {
         let (a, b) = (&self.layers[self.span(a)], &self.layers[self.span(b)]);
         let is_same = |(a, b): (&Layer, &Layer)| {
             a.class == b.class && a.weights.iter().map(|it| it.shape).eq(b.weights.iter().map(|it| it.shape))
@@ -196,7 +208,9 @@ fn read_call(inspector: &mut Inspector, scope: &Scope, places: &FxHashMap<Object
     let (python, layer) = (inspector.python, *places.get(&scope.local("self")?)?);
     let given = ["args", "kwargs"].into_iter().filter_map(|name| scope.local(name));
     let given: Vec<(String, Object)> = given.flat_map(|arguments| python.members(arguments)).collect();
-    let has_labels = given.iter().any(|(name, object)| name == "labels" && python.value(*object) != Value::None);
+    let labels = given.iter().find(|(name, object)| name == "labels" && python.value(*object) != Value::None);
+    let has_labels = labels.is_some();
+    let labels = labels.and_then(|&(_, object)| inspector.shape(object)).filter(|it| it.dtype().starts_with("int"));
     let input = given.iter().find_map(|&(_, object)| inspector.shape(object).filter(|it| it.sizes().count() > 0));
-    Some(Call { layer, input, has_labels })
+    Some(Call { layer, input, has_labels, labels })
 }

@@ -58,6 +58,8 @@ pub trait Objects: Python {
     fn members(&self, object: Object) -> Vec<(String, Object)>;
     fn value(&self, object: Object) -> Value;
     fn requires_grad(&self, tensor: Tensor) -> bool;
+    /// Whether the calling thread is outside `torch.no_grad()`.
+    fn is_grad_enabled(&self) -> bool;
 }
 
 /// Reads Python's objects and the tensors inside them.

@@ -23,6 +23,7 @@ pub struct Setup {
     /// No weight is in two of them.
     pub optimisers: Vec<Optimiser>,
     pub settings: Settings,
+    pub is_grad_enabled: bool,
 }
 
 impl Setup {
@@ -49,6 +50,15 @@ impl Setup {
         let mut seen = FxHashSet::default();
         optimisers.iter_mut().for_each(|optimiser| optimiser.weights.retain(|weight| seen.insert(weight.identity)));
         optimisers.retain(|optimiser| !optimiser.weights.is_empty());
-        Some(Setup { is_read: true, model, optimisers, settings: Settings::read(inspector, &scopes, readings) })
+        let settings = Settings::read(inspector, &scopes, readings);
+        Some(Setup { is_read: true, model, optimisers, settings, is_grad_enabled: python.is_grad_enabled() })
+    }
+
+    /// Whether the running model is one that an optimiser trains, and will build a graph once it gets to a trained layer.
+    pub fn is_in_training(&self) -> bool {
+        let trained: FxHashSet<u64> = self.optimisers.iter().flat_map(|it| &it.weights).map(|it| it.identity).collect();
+        let root = self.model.calls.first().map(|call| self.model.root_of(call.layer));
+        self.is_grad_enabled
+            && root.is_some_and(|root| self.model.weights(root).any(|it| trained.contains(&it.identity)))
     }
 }

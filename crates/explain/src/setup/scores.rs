@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use whyoom_track::ledger::DeviceSnapshot;
-use whyoom_track::role::is_square;
+use whyoom_track::role::{is_square, op_frame};
 use whyoom_track::shape::Shape;
 
 use crate::occasion::Failure;
@@ -37,7 +37,7 @@ pub fn shapes(device: &DeviceSnapshot, failure: &Failure, sources: Option<&Sourc
 }
 
 fn leads_to_a_softmax(failure: &Failure, sources: Option<&Sources>) -> Option<bool> {
-    let frame = failure.origin.stack.python.iter().find(|frame| !frame.code.function.contains("torch_function"))?;
+    let frame = op_frame(&failure.origin.stack.python)?;
     let source = sources?.text(&frame.code.file)?;
     let lines = source.lines().skip(frame.line?.saturating_sub(1) as usize).take(LINES_TO_THE_SOFTMAX);
     Some(lines.take_while(|line| !line.trim_start().starts_with("def ")).any(|line| line.contains("softmax(")))

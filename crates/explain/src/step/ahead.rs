@@ -10,7 +10,7 @@ use crate::roles::{Item, Sorted};
 use crate::setup::Optimiser;
 
 /// A model ends in a few layers that are no repeats, such as a norm, a pooler and a classifier.
-const LAST_LAYERS: usize = 4;
+pub const LAST_LAYERS: usize = 4;
 /// How far back the twin of a block is looked for.
 const LONGEST_PERIOD: usize = 32;
 
@@ -23,6 +23,10 @@ pub struct Ahead<'a> {
     /// The layers with weights, and those of them of which nothing is known.
     pub layers: usize,
     pub unknown: usize,
+    /// Of those: a convolution before the output layer. What it makes may be as large as a block's.
+    has_pictures_to_make: bool,
+    /// The blocks that are trained, and whose repeats have so far all been frozen.
+    pub thawed: u64,
     /// It is in a loop over time, whose length is not known.
     pub is_in_a_recurrence: bool,
 }
@@ -40,14 +44,22 @@ impl<'a> Ahead<'a> {
         if let Some(top) = top {
             tour.ahead.layers = tour.weighted(top).count();
             tour.visit(top);
+            let mut convolutions = model.span(top).filter(|&layer| model.is_convolution(layer)).rev().skip(1);
+            tour.ahead.has_pictures_to_make =
+                convolutions.any(|it| !blocks.has_run_lately(it) && !tour.replaced.contains(&it));
         }
         let trained: FxHashSet<u64> = optimisers.iter().flat_map(|it| &it.weights).map(|it| it.address).collect();
+        let mut saved = BTreeMap::new();
         for layer in (0..model.layers.len()).filter(|layer| top.is_none_or(|top| !model.span(top).contains(layer))) {
             if model.layers[layer].weights.iter().any(|weight| trained.contains(&weight.address)) {
                 tour.ahead.layers += 1;
                 // A layer's weights may be used by its parent, with no call.
                 let user = model.layers[layer].parent.filter(|it| !tour.running.contains(it)).unwrap_or(layer);
-                tour.ahead.unknown += usize::from(!blocks.has_run(user) && !sorted.heads.contains(&layer));
+                // A part that has run in this step has left something for the backward pass.
+                let part = model.lineage(layer).take_while(|it| !tour.running.contains(it)).last().unwrap_or(layer);
+                let has_saved = *saved.entry(part).or_insert_with(|| blocks.items(part).iter().any(|it| it.is_pinned));
+                let has_run = blocks.has_run(user) && (has_saved || !is_training);
+                tour.ahead.unknown += usize::from(!has_run && !sorted.heads.contains(&layer));
             }
         }
         let stays = |item: &&Item| is_kept(item) && item.layer.is_none_or(|layer| !tour.replaced.contains(&layer));
@@ -64,7 +76,11 @@ impl<'a> Ahead<'a> {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.unknown <= LAST_LAYERS && 2 * self.unknown < self.layers && self.layers > 1
+        self.unknown <= LAST_LAYERS
+            && 2 * self.unknown < self.layers
+            && self.layers > 1
+            && !self.has_pictures_to_make
+            && self.thawed == 0
     }
 }
 
@@ -114,6 +130,9 @@ impl<'a> Tour<'_, 'a> {
         for &item in rest {
             let twin = self.finished_twin(item, finished, running).filter(|_| !is_lost);
             let unfinished = running.filter(|&it| it != item && !is_lost && model.are_twins(it, item));
+            let is_thawed =
+                || finished.last().is_some_and(|&it| model.are_built_alike(it, item) && !model.are_twins(it, item));
+            self.ahead.thawed += u64::from(self.is_training && twin.is_none() && is_thawed());
             if let Some(twin) = twin {
                 *repeats.entry(twin).or_default() += 1;
                 self.replaced.extend(model.span(item));

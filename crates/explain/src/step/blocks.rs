@@ -1,8 +1,12 @@
 //! What each layer of the model has allocated.
 
+use rustc_hash::FxHashSet;
 use whyoom_report::Role;
+use whyoom_track::frames::{Maker, PythonFrame};
+use whyoom_track::framework::MODULE_CALL;
 use whyoom_track::ledger::DeviceSnapshot;
 use whyoom_track::shape::Shape;
+use whyoom_track::stack::Stack;
 
 use crate::roles::{Item, Sorted};
 use crate::setup::Model;
@@ -48,12 +52,25 @@ pub struct Stacked {
     pub share_of_scores: f64,
 }
 
+/// The frames that led to the outermost call of a module.
+fn around_the_model(stack: &Stack) -> &[PythonFrame] {
+    let call = stack.python.iter().rposition(|frame| frame.code.function.ends_with(MODULE_CALL));
+    &stack.python[call.map_or(0, |call| call + 1)..]
+}
+
 impl<'a> Blocks<'a> {
     pub fn of(device: &DeviceSnapshot, sorted: &Sorted<'a>) -> Self {
         let model = sorted.parts.model;
         let mut own = vec![Figures::default(); model.layers.len()];
+        let running = model.calls.first().map(|call| model.span(call.layer)).unwrap_or_default();
+        let caller = sorted.request.filter(|it| it.stack.maker == Maker::Model).map(|it| around_the_model(it.stack));
         for trail in device.trails.values() {
-            let Some(figures) = sorted.parts.layer_at(trail.module).map(|layer| &mut own[layer]) else { continue };
+            let Some(layer) = sorted.parts.layer_at(trail.module) else { continue };
+            // Such as a check on the validation data before the first step, or a call while the model was built.
+            if running.contains(&layer) && caller.is_some_and(|caller| caller != around_the_model(&trail.stack)) {
+                continue;
+            }
+            let figures = &mut own[layer];
             let bytes = trail.record.shape.map_or(0, |shape| shape.bytes());
             (figures.has_run, figures.visits) = (true, figures.visits.max(trail.visits));
             figures.has_run_lately |= trail.latest.backward_calls == device.clock.backward_calls;
@@ -81,6 +98,18 @@ impl<'a> Blocks<'a> {
 
     pub fn has_run_lately(&self, layer: usize) -> bool {
         self.within(layer).iter().any(|figures| figures.has_run_lately)
+    }
+
+    /// Whether the running model has a list of blocks that it has not begun, such as its decoder.
+    pub fn has_a_list_to_begin(&self) -> bool {
+        let (model, mut seen) = (self.model, FxHashSet::default());
+        let layers = model.calls.first().map(|call| model.span(call.layer)).unwrap_or_default();
+        let blocks =
+            layers.filter(|&it| model.layers[it].is_repeated && !model.is_leaf(it) && model.block_of(it) == Some(it));
+        let is_running = |list: usize| model.calls.iter().any(|call| model.span(list).contains(&call.layer));
+        blocks
+            .filter_map(|block| model.layers[block].parent)
+            .any(|it| seen.insert(it) && !self.has_run(it) && !is_running(it))
     }
 
     /// How often the same weights have been used, if that is again and again, as a recurrence uses them.

@@ -28,6 +28,8 @@ pub enum Unseen {
     /// The job has a loss of its own on the logits, such as one between two models.
     Loss,
     Optimiser,
+    /// A model runs with no graph, and an optimiser is waiting for its first step.
+    Training,
     /// The step has not begun.
     Loading,
     /// The job is in no model, or Python's objects could not be read.
@@ -43,6 +45,8 @@ pub struct Forecast {
     pub unseen: Option<Unseen>,
     /// What the activations may come to, as a multiple, with the layers that are unseen.
     pub guess: f64,
+    /// The logits, with those that are only a guess.
+    pub likely_logits: u64,
     /// It goes by the strides of a convolutional net or by the calls to come, and not just by the count of the layers.
     pub is_guess_informed: bool,
     /// A graph is being built, or is being used.
@@ -70,8 +74,10 @@ impl Forecast {
         let request = sorted.request?;
         let has_a_graph =
             sorted.items.iter().any(|item| item.is_pinned && (item.role != Role::Weights || item.is_cast));
-        let is_training =
-            matches!(request.stack.maker, Maker::Backward | Maker::Optimiser) || has_a_graph || facts.will_have_a_graph;
+        let is_training = matches!(request.stack.maker, Maker::Backward | Maker::Optimiser)
+            || has_a_graph
+            || facts.will_have_a_graph
+            || setup.is_in_training();
         let step = position::step(device, sorted, &request, is_training, facts);
         let state = State::of(device, sorted, setup, facts, step.phase, is_training);
         let blocks = Blocks::of(device, sorted);
@@ -98,6 +104,7 @@ impl Forecast {
             buffers,
             unseen: None,
             guess: 1.0,
+            likely_logits: 0,
             is_guess_informed: false,
             is_training,
             is_checkpointed: facts.is_checkpointed,
@@ -110,15 +117,15 @@ impl Forecast {
             step,
             state,
         };
-        let seen_logits = forecast.add_logits(device, sorted, facts);
+        let seen_logits = forecast.add_logits(device, sorted, &blocks, facts);
         let has_fitted = is_training && forecast.recall(device, sorted, seen_logits);
         forecast.generate(sorted, facts);
         if forecast.is_checkpointed && is_training {
             let made_again = sorted.bytes(|item| item.stack.maker == Maker::Backward && item.is_of_the_batch());
             forecast.load.working = forecast.load.working.max(forecast.recomputing()[0].saturating_sub(made_again));
         }
-        forecast.judge(device, &ahead, facts, setup.is_read, has_fitted);
-        forecast.guess_the_rest(sorted, &blocks, has_fitted);
+        forecast.judge(device, &ahead, facts, setup, has_fitted);
+        forecast.guess_the_rest(sorted, &blocks, &ahead, has_fitted);
         if ahead.is_in_a_recurrence && !has_fitted {
             forecast.unroll(sorted, &blocks, facts);
         } else if is_training && !has_fitted && forecast.step.phase == Phase::Forward {
@@ -155,14 +162,19 @@ impl Forecast {
     }
 
     /// Returns the bytes of the largest that has been seen.
-    fn add_logits(&mut self, device: &DeviceSnapshot, sorted: &Sorted, facts: &Facts) -> u64 {
+    fn add_logits(&mut self, device: &DeviceSnapshot, sorted: &Sorted, blocks: &Blocks, facts: &Facts) -> u64 {
         let seen = logits::largest_seen(device, sorted).map_or(0, |shape| shape.bytes());
         let wanted = sorted.request.filter(|request| request.role == Role::Logits).map_or(0, |request| request.bytes);
         let is_unseen = facts.has_fused_loss || facts.final_length.is_some();
         let loss = logits::Loss::of(device, sorted, self.state.is_under_autocast());
-        let expected = if is_unseen { 0 } else { logits::expected(device, sorted, loss, self.is_training) };
+        let expected = if is_unseen {
+            Default::default()
+        } else {
+            logits::expected(device, sorted, blocks, loss, self.is_training)
+        };
         let copies = if self.is_training { scaled(seen, loss.copies()) } else { 0 };
-        self.load.logits = sorted.bytes_of(Role::Logits).saturating_add(wanted).max(expected).max(copies);
+        self.load.logits = sorted.bytes_of(Role::Logits).saturating_add(wanted).max(expected.certain).max(copies);
+        self.likely_logits = self.load.logits.max(if seen > 0 { 0 } else { expected.likely });
         seen
     }
 
@@ -199,8 +211,11 @@ impl Forecast {
         }
     }
 
-    fn judge(&mut self, device: &DeviceSnapshot, ahead: &Ahead, facts: &Facts, is_read: bool, has_fitted: bool) {
-        let is_read = is_read && !facts.hides_its_state;
+    fn judge(&mut self, device: &DeviceSnapshot, ahead: &Ahead, facts: &Facts, setup: &Setup, has_fitted: bool) {
+        let is_read = setup.is_read && !facts.hides_its_state;
+        // Such as a teacher's or an encoder's pass, at the start of a first step.
+        let is_before_training = !self.is_training && device.clock.backward_calls == 0 && !setup.optimisers.is_empty();
+        let is_whole = self.step.phase == Phase::Forward && ahead.is_whole() && self.likely_logits <= self.load.logits;
         let is_generating = self.load.cache_to_come > 0 && self.step.phase == Phase::Other;
         self.unseen = match self.step.phase {
             Phase::Loading => Some(Unseen::Loading),
@@ -208,7 +223,8 @@ impl Forecast {
             _ if has_fitted && (is_read || device.clock.backward_calls > 2) => None,
             // A compiled model calls none of its modules, and a recurrence calls them as often as its input is long.
             _ if facts.is_compiled || ahead.is_in_a_recurrence => Some(Unseen::Rest),
-            _ if is_read && (is_generating || (self.step.phase == Phase::Forward && ahead.is_whole())) => None,
+            _ if is_before_training => Some(Unseen::Training),
+            _ if is_read && (is_generating || is_whole) => None,
             Phase::Forward if is_read && ahead.unknown > 0 => {
                 Some(Unseen::Layers { unknown: ahead.unknown, of: ahead.layers })
             }
@@ -216,7 +232,7 @@ impl Forecast {
         };
     }
 
-    fn guess_the_rest(&mut self, sorted: &Sorted, blocks: &Blocks, has_fitted: bool) {
+    fn guess_the_rest(&mut self, sorted: &Sorted, blocks: &Blocks, ahead: &Ahead, has_fitted: bool) {
         self.guess = match self.unseen {
             Some(Unseen::Layers { unknown, of }) if self.is_training => {
                 let by_count = of as f64 / of.saturating_sub(unknown).max(1) as f64;
@@ -231,9 +247,14 @@ impl Forecast {
                     (whole * live / self.load.activations.max(1) as f64).clamp(1.0, by_count.max(1.0) * 2.0)
                 })
             }
-            Some(Unseen::Layers { .. } | Unseen::Rest) if !has_fitted => 2.0,
+            Some(Unseen::Layers { .. } | Unseen::Rest | Unseen::Training) if !has_fitted => 2.0,
             _ => 1.0,
         };
+        if self.unseen.is_some() {
+            // A trained block keeps about half of all that its frozen repeat has allocated.
+            let thawed = (self.stacked.work / 2).saturating_mul(ahead.thawed);
+            self.guess = self.guess.max(thawed as f64 / self.load.activations.max(1) as f64);
+        }
     }
 
     /// A recurrence goes on for as many turns as its input is long.

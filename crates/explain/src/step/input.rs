@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use whyoom_report::Role;
 use whyoom_track::frames::Maker;
 use whyoom_track::ledger::{DeviceSnapshot, Record, Trail};
 use whyoom_track::shape::Shape;
@@ -75,7 +76,11 @@ pub fn batch(device: &DeviceSnapshot, sorted: &Sorted) -> Option<u64> {
         return call.input?.sizes().next();
     }
     let mut votes = BTreeMap::<u64, usize>::new();
-    let shapes = device.trails.values().filter(|trail| trail.module != 0).filter_map(|trail| trail.record.shape);
+    // Whatever its `batch_first`, a recurrent layer's own tensors have the layers or the time first.
+    let voters =
+        device.trails.values().filter(|it| it.module != 0 && !it.stack.passes_through("/torch/nn/modules/rnn.py"));
+    let logits = sorted.request.filter(|request| request.role == Role::Logits).and_then(|request| request.shape);
+    let shapes = voters.filter_map(|trail| trail.record.shape).chain(logits);
     shapes
         .filter(|it| it.sizes().count() > 2)
         .filter_map(|it| it.sizes().next())

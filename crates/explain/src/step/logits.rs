@@ -68,18 +68,22 @@ pub fn largest_seen(device: &DeviceSnapshot, sorted: &Sorted) -> Option<Shape> {
     trails.filter_map(|trail| trail.record.shape).chain(items.filter_map(|item| item.shape)).max_by_key(Shape::bytes)
 }
 
-/// From the tokens that the embedding was given, and the words of the output layer. 0 where the model has no such layers.
-pub fn expected(device: &DeviceSnapshot, sorted: &Sorted, loss: Loss, is_training: bool) -> u64 {
+/// What the logits will come to.
+#[derive(Clone, Copy, Default)]
+pub struct Expected {
+    pub certain: u64,
+    /// With those whose count of rows is a guess, or whose layer is.
+    pub likely: u64,
+}
+
+/// A row for each label, or else for each token that the embedding was given, with the words of the output layer.
+pub fn expected(device: &DeviceSnapshot, sorted: &Sorted, blocks: &Blocks, loss: Loss, is_training: bool) -> Expected {
     let model = sorted.parts.model;
-    let of_head = |&head: &usize| {
-        let call = model.calls.first().filter(|call| model.span(call.layer).contains(&head))?;
-        let words = vocabulary(model, head)?;
-        let tokens = device.trails.values().filter_map(|trail| {
-            let layer = sorted.parts.layer_at(trail.module).filter(|&layer| model.layers[layer].is_embedding)?;
-            let width = model.layers[layer].weights.first()?.shape.sizes().last()?;
-            (vocabulary(model, layer)? == words).then(|| trail.record.shape?.elements().checked_div(width))?
-        });
-        let element = model.layers[head].weights.first()?.shape.element_bytes();
+    let Some(call) = model.calls.first() else { return Expected::default() };
+    let labels = model.calls.iter().find_map(|call| call.labels);
+    let bytes = |head: usize, rows: u64| {
+        let element = model.layers[head].weights.first()?.shape;
+        let (words, element) = (element.sizes().next()?, element.element_bytes());
         let largest = if loss == Loss::Plain { element } else { FLOAT32 } as f64;
         let bytes = match (is_training, call.has_labels) {
             (true, _) => largest * loss.copies(),
@@ -88,7 +92,26 @@ pub fn expected(device: &DeviceSnapshot, sorted: &Sorted, loss: Loss, is_trainin
             (false, false) if loss == Loss::Autocast => 2.0,
             (false, false) => element as f64,
         };
-        Some(scaled(tokens.min()?.saturating_mul(words), bytes))
+        Some(scaled(rows.saturating_mul(words), bytes))
     };
-    sorted.heads.iter().filter_map(of_head).max().unwrap_or(0)
+    let Some(&head) = sorted.heads.iter().find(|head| model.span(call.layer).contains(head)) else {
+        // A net that labels each pixel enlarges its last layer's result to the size of the labels.
+        let last = model.span(call.layer).rfind(|&layer| !model.layers[layer].weights.is_empty());
+        let pixels = labels.filter(|labels| labels.sizes().count() > 2).map(|labels| labels.elements());
+        return Expected {
+            certain: 0,
+            likely: last.zip(pixels).and_then(|(last, rows)| bytes(last, rows)).unwrap_or(0),
+        };
+    };
+    let embedded = device.trails.values().filter_map(|trail| {
+        let layer = sorted.parts.layer_at(trail.module).filter(|&layer| model.layers[layer].is_embedding)?;
+        let width = model.layers[layer].weights.first()?.shape.sizes().last()?;
+        let tokens = trail.record.shape?.elements().checked_div(width)?;
+        Some((vocabulary(model, layer) == vocabulary(model, head), trail.latest.allocations, tokens))
+    });
+    // The latest, since a decoder's input is embedded after the encoder's. Until then its length is not known.
+    let (is_the_heads, _, tokens) = embedded.max().unwrap_or_default();
+    let is_certain = labels.is_some() || (is_the_heads && !blocks.has_a_list_to_begin());
+    let likely = bytes(head, labels.map_or(tokens, |labels| labels.elements())).unwrap_or(0);
+    Expected { certain: if is_certain { likely } else { 0 }, likely }
 }

@@ -5,6 +5,7 @@ use whyoom_report::{Phase, Role};
 use whyoom_track::frames::Maker;
 use whyoom_track::ledger::DeviceSnapshot;
 use whyoom_track::role::op_caller;
+use whyoom_track::stack::Stack;
 
 use super::load::Load;
 use crate::libraries::Facts;
@@ -98,7 +99,7 @@ impl State {
             || (phase == Phase::Forward && gradients > state.load.gradients / 2)
             || device.passes.largest().gradients > state.load.gradients / 2;
         if phase == Phase::Loading && !facts.changes_what_it_loads {
-            state.load_the_rest(setup, &here);
+            state.load_the_rest(setup, &here, in_flight(device, sorted, setup));
         }
         state
     }
@@ -159,23 +160,37 @@ impl State {
     }
 
     /// The weights that have not been moved yet will have the dtype of those that have.
-    fn load_the_rest(&mut self, setup: &Setup, here: &FxHashSet<u64>) {
+    fn load_the_rest(&mut self, setup: &Setup, here: &FxHashSet<u64>, in_flight: u64) {
         let model = &setup.model;
         let layers = || model.loading.iter().flat_map(|&root| &model.layers[model.span(root)]);
         let weights = || layers().flat_map(|layer| layer.weights.iter().map(move |weight| (layer, weight)));
         let moved = weights().filter(|(_, it)| here.contains(&it.address)).max_by_key(|(_, it)| it.shape.bytes());
         let mut seen = FxHashSet::default();
         let rest = weights().filter(|(_, it)| !here.contains(&it.address) && seen.insert(it.identity));
+        let (mut to_come, mut in_float32) = (0u64, 0u64);
         for (layer, weight) in rest {
             let element =
                 moved.map_or(weight, |(_, moved)| moved).shape.element_bytes().min(weight.shape.element_bytes());
             let bytes = weight.shape.elements().saturating_mul(element);
-            self.load.weights = self.load.weights.saturating_add(bytes);
-            self.in_float32 += if element == 4 { bytes } else { 0 };
+            to_come = to_come.saturating_add(bytes);
+            in_float32 = in_float32.saturating_add(if element == 4 { bytes } else { 0 });
             self.in_embeddings += if layer.is_embedding { bytes } else { 0 };
             self.is_loaded_whole = true;
         }
+        self.load.weights = self.load.weights.saturating_add(to_come.saturating_sub(in_flight));
+        self.in_float32 = self.in_float32.saturating_add(in_float32.saturating_sub(in_flight));
     }
+}
+
+/// What the failed call has loaded and no module has been given yet. A loader's threads run ahead of the one that assigns.
+fn in_flight(device: &DeviceSnapshot, sorted: &Sorted, setup: &Setup) -> u64 {
+    let weights = setup.model.layers.iter().flat_map(|layer| &layer.weights).map(|weight| weight.address);
+    let assigned: FxHashSet<u64> = weights.chain(setup.model.buffers().map(|(address, _)| address)).collect();
+    let is_of_the_call = |stack: &Stack| {
+        stack.maker == Maker::Weights && sorted.request.is_some_and(|it| it.stack.has_own_lines_of(stack))
+    };
+    let loose = device.chunks().filter(|(address, it)| !assigned.contains(address) && is_of_the_call(&it.origin.stack));
+    loose.map(|(_, chunk)| chunk.tensor_bytes()).sum()
 }
 
 fn makes_two_moments(request: &Item) -> bool {

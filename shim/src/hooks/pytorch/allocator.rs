@@ -71,6 +71,11 @@ pub fn note_reported() {
     LATEST.set(Latest::Reported);
 }
 
+/// Whether this thread has a failure with a report, which it has neither raised nor got over.
+pub fn has_just_reported() -> bool {
+    matches!(LATEST.get(), Latest::Reported)
+}
+
 pub fn note_raised() {
     LATEST.set(Latest::Raised);
 }

@@ -16,6 +16,8 @@ use crate::watch::{self, IS_GROWTH_WAITING, WARNINGS, python_exit, walk};
 
 observers! { RAISING:
     _ZN5torch29translate_exception_to_pythonERKNSt15__exception_ptr13exception_ptrE => on_raising;
+    _ZN5torch15processErrorMsgENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE => on_wording_an_error;
+    _ZN5torch15processErrorMsgESs => on_wording_an_error;
 }
 
 // THPVariable_Wrap, as the releases have it
@@ -44,6 +46,13 @@ fn walk_for_growth() {
             walk(watch, |report| report.request.is_none(), false);
             WARNINGS.own().ask(watch, true);
         });
+    }
+}
+
+/// What pybind11 wraps, such as `torch.ops` and most extensions, has a translator of its own. That one calls this.
+fn on_wording_an_error(entry: &Entry) {
+    if allocator::has_just_reported() {
+        on_raising(entry);
     }
 }
 

@@ -109,10 +109,16 @@ impl Python for Gil<'_> {
 pub static TENSOR_CLASS: OnceLock<usize> = OnceLock::new();
 /// The address of `TensorImpl::requires_grad`.
 pub static REQUIRES_GRAD: OnceLock<usize> = OnceLock::new();
+/// The address of `GradMode::is_enabled`.
+pub static IS_GRAD_ENABLED: OnceLock<usize> = OnceLock::new();
 
 pub fn find_tensor_class() -> Option<()> {
-    if let Some(address) = loader::each_module(|module| module.symbol(c"_ZNK3c1010TensorImpl13requires_gradEv")) {
-        _ = REQUIRES_GRAD.set(address);
+    let functions = [
+        (&REQUIRES_GRAD, c"_ZNK3c1010TensorImpl13requires_gradEv"),
+        (&IS_GRAD_ENABLED, c"_ZN3c108GradMode10is_enabledEv"),
+    ];
+    for (function, name) in functions {
+        loader::each_module(|module| module.symbol(name)).inspect(|&address| _ = function.set(address));
     }
     loader::each_module(|module| module.symbol(c"THPVariableClass")).map(|address| _ = TENSOR_CLASS.set(address))
 }

@@ -8,7 +8,7 @@ use whyoom_explain::probes::torch::Tensor;
 use whyoom_explain::setup::{Objects, Scope, Value};
 use whyoom_track::frames::Code;
 
-use super::objects::REQUIRES_GRAD;
+use super::objects::{IS_GRAD_ENABLED, REQUIRES_GRAD};
 use crate::python::api::{Gil, flag};
 use crate::python::layout::field;
 
@@ -94,6 +94,13 @@ impl Objects for Gil<'_> {
         REQUIRES_GRAD.get().is_some_and(|&method| unsafe {
             transmute::<usize, unsafe extern "C-unwind" fn(*const c_void) -> bool>(method)(tensor.0 as *const c_void)
         })
+    }
+
+    fn is_grad_enabled(&self) -> bool {
+        // SAFETY: by its mangled name it takes no arguments. It is static, and only reads a thread-local.
+        IS_GRAD_ENABLED
+            .get()
+            .is_some_and(|&function| unsafe { transmute::<usize, unsafe extern "C-unwind" fn() -> bool>(function)() })
     }
 }
 
