@@ -50,6 +50,7 @@ USUAL = [
     Job("pytorch", "resnet", 8, "smaller batch", r"guess at the whole is 2\d\..*layer1\[\*\]", is_foreseen=False),
     Job("pytorch", "one_long_text", 4, "Truncate", r"\(outlier-batch\): 20 steps fitted.* 2900 long.* it was 295"),
     Job("pytorch", "cache_for_each_layer", 2, "65536", "KV cache", "detach", is_foreseen=False),
+    Job("pytorch", "two_vocabularies", 8, "smaller batch", "logits.*TransformerDecoderLayer and each TransformerEnc"),
     Job("pytorch", "leftover_gradients", 3.4, "zero_grad", "left over from training", is_foreseen=False),
 ]
 WIDE = [
@@ -60,6 +61,12 @@ WIDE = [
     Job("transformers", "second_step", 14, "per_device_train_batch_size", "in step 2"),
     Job("transformers", "evaluation", 13, "per_device_eval_batch_size", "logits", "train_batch|checkpointing"),
     Job("transformers", "t5", 16, "per_device_train_batch_size", r"decoder\.block", "liger"),
+    Job("transformers", "summaries", 10, "per_device_train_batch_size", r"encoder\.layers", is_foreseen=False),
+    Job("transformers", "segmentation", 4.65, "per_device_train_batch_size", r"\(does-not-fit", is_foreseen=False),
+    Job("transformers", "segmentation", 7, "per_device_train_batch_size", "tensor of logits"),
+    Job("transformers", "experts", 4.7, 'target_modules="all-linear"'),
+    Job("transformers", "large_embedding", 10.7, "per_device_train_batch_size", never="64 GPUs|max_length=64"),
+    Job("transformers", "long_prompts", 1.5, r"generate\(\)", "layer 1 of 22", is_foreseen=False),
     Job("transformers", "bert_loop", 16, "smaller batch", "logits"),
     Job("transformers", "distillation", 9.5, "smaller batch", "more than cross-entropy", is_foreseen=False),
     Job("transformers", "scoring", 6.5, "smaller batch", "MistralAttention", is_foreseen=False),
@@ -71,6 +78,10 @@ WIDE = [
     Job("others", "lightning_one_sample", 5.2, "checkpoint", "batch is 1 already", "batch"),
     Job("others", "one_large_picture", 4.2, r"vae\.enable_tiling", never="slicing", is_foreseen=False),
     Job("pytorch", "own_attention", 6, "scaled_dot", "attention scores in blocks"),
+    Job("pytorch", "frozen_below", 0.7, "smaller batch", "step 1.*layer 7 of 12", is_foreseen=False),
+    Job("pytorch", "checked_first", 2, "smaller batch", r"encoder\.layers", is_foreseen=False),
+    Job("pytorch", "words_from_an_lstm", 6, "smaller batch", "logits", "batch of 1,"),
+    Job("pytorch", "dilated", 4.4, "smaller batch of 2", is_foreseen=False),
     Job("pytorch", "optimiser_temporaries", 6.7, "fused=True", "optimiser's update", "batch"),
     Job("pytorch", "two_calls", 4.5, "smaller batch", "of 12 in blocks"),
     Job("pytorch", "two_calls", 2, "smaller batch", "calls the model again", is_foreseen=False),
@@ -129,6 +140,16 @@ def test_holes_are_not_the_cause_where_the_step_would_not_fit_without_them(run):
     for layers, cause in [(4, "fragmentation"), (40, "does-not-fit")]:
         report = max(run(pytorch(), source, str(layers)).reports("oom"), key=lambda report: report["unix_time_ms"])
         assert [finding["cause"] for finding in report["findings"]] == [cause]
+
+
+def test_holes_are_not_the_cause_in_a_teachers_pass_where_the_training_would_not_fit(run):
+    finding = run(pytorch(), PROGRAMS / "steps/holes.py", "4", "teacher").report("oom")["findings"][0]
+    assert finding["cause"] == "does-not-fit" and "no training has begun" in finding["evidence"]
+
+
+def test_the_failures_own_traceback_is_not_taken_for_an_earlier_one(run):
+    report = run(pytorch(), PROGRAMS / "steps/in_pytorch.py", "in_a_function_of_its_own").report("oom")
+    assert [finding["cause"] for finding in report["findings"]] == ["oversized-request"]
 
 
 def test_with_no_walk_nothing_is_claimed_to_be_foreseen(run):

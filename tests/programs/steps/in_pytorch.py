@@ -1,5 +1,6 @@
 """Loops of the job's own, with torchvision's models or with plain layers."""
 
+import functools
 import os
 import random
 
@@ -13,6 +14,9 @@ from torch.utils.checkpoint import checkpoint
 def train(model, make_batch, size, optimiser=torch.optim.AdamW):
     """Each batch is an input and its labels."""
     kind = torch.optim.Adafactor if found("Adafactor") else optimiser
+    named = found(r"call each (.+) through torch\.utils\.checkpoint")
+    for block in [it for it in model.modules() if named and type(it).__name__ in named[1].split()]:
+        block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
     optimiser, turns = kind(model.parameters(), **settings("fused", "foreach")), 1 + bool(found("accumulated"))
     for _ in range(3):
         for _ in range(turns):
@@ -66,7 +70,7 @@ class Language(nn.Module):
     def forward(self, ids):
         x = self.embed(ids)
         for block in self.blocks:
-            x = checkpoint(block, x, use_reentrant=False) if found(r"utils\.checkpoint") else block(x)
+            x = block(x)
         return self.out(x)
 
 
@@ -81,6 +85,68 @@ def own_attention():
 def optimiser_temporaries():
     with torch.device("cuda"):
         train(Language(2048, 8), tokens(32), 1)
+
+
+def frozen_below():
+    model = Language().cuda()
+    model.embed.requires_grad_(False)
+    model.blocks[:6].requires_grad_(False)
+    train(model, tokens(256), 64)
+
+
+class Translator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.source, self.target = nn.Embedding(32000, 512), nn.Embedding(28000, 512)
+        self.core, self.out = nn.Transformer(batch_first=True), nn.Linear(512, 28000)
+
+    def forward(self, ids):
+        return self.out(self.core(self.source(ids), self.target(ids)))
+
+
+def two_vocabularies():
+    train(Translator().cuda(), tokens(128), 128)
+
+
+def checked_first():
+    """The decoder has run before the first step, though not in it."""
+    model = Translator().cuda()
+    with torch.no_grad():
+        model(tokens(128)(2)[0])
+    train(model, tokens(128), 128)
+
+
+def words_from_an_lstm():
+    with torch.device("cuda"):
+        parts = [nn.Embedding(50000, 512), nn.LSTM(512, 1024, 2, batch_first=True), nn.Linear(1024, 50000)]
+
+    class Predictor(nn.Sequential):
+        def forward(self, ids):
+            return self[2](self[1](self[0](ids))[0])
+
+    train(Predictor(*parts), tokens(200), 64)
+
+
+def dilated():
+    """With one sample, its pooled branch has a single value for a BatchNorm, which raises."""
+    import torchvision
+
+    with torch.device("cuda"):
+        model = torchvision.models.segmentation.deeplabv3_resnet50(weights_backbone=None)
+        model.register_forward_hook(lambda _, __, result: result["out"].movedim(1, -1))
+        train(model, lambda count: (torch.randn(count, 3, 512, 512), torch.randint(21, [count, 512, 512])), 16)
+
+
+def in_a_function_of_its_own():
+    """The op that fails is one of pybind11's, and its exception passes through PyTorch's C++ on the way out."""
+
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(_, x):
+            doubled = x * 2
+            return torch.ops.aten.mul(doubled, 3)
+
+    Scale.apply(torch.zeros(batch(1000), 100_000, device="cuda"))
 
 
 def one_long_text():

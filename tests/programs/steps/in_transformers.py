@@ -101,6 +101,28 @@ def t5():
     trainer(model, texts(512), per_device_train_batch_size=64).train()
 
 
+def summaries():
+    sample = {"input_ids": [5] * 1024, "labels": [5] * 128}
+    trainer(build(transformers.AutoModelForSeq2SeqLM, "bart"), [sample] * 64, per_device_train_batch_size=16).train()
+
+
+def segmentation():
+    model = build(transformers.AutoModelForSemanticSegmentation, "segformer", {"num_labels": 150})
+    sample = {"pixel_values": torch.zeros(3, 512, 512), "labels": torch.zeros(512, 512, dtype=torch.long)}
+    trainer(model, [sample] * 64, per_device_train_batch_size=16).train()
+
+
+def experts():
+    """PEFT has no layers of its own choice for this model."""
+    sizes = {"hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 12}
+    trainer(build(CAUSAL, "mixtral", sizes, dtype=torch.bfloat16), texts(2048), per_device_train_batch_size=8).train()
+
+
+def large_embedding():
+    model = build(CAUSAL, "bloom", {"hidden_size": 1024, "n_layer": 24, "n_head": 16})
+    trainer(model, texts(512), per_device_train_batch_size=8).train()
+
+
 def fine_tuning_in_trl():
     import datasets
     import tokenizers
@@ -147,14 +169,21 @@ def threads_far_ahead():
     from_a_checkpoint()
 
 
-def generation():
-    sizes = TINY_LLAMA | {"num_hidden_layers": 6, "num_key_value_heads": 32}
-    model = build(CAUSAL, "llama", sizes, dtype=torch.bfloat16)
-    prompts, options = torch.full((batch(1024), 8), 5), settings("cache_implementation", max_new_tokens=128)
+def generate(sizes, size, length, new_tokens):
+    model = build(CAUSAL, "llama", TINY_LLAMA | sizes, dtype=torch.bfloat16)
+    prompts, options = tokens(size, length), settings("cache_implementation", max_new_tokens=new_tokens)
     # The simulated device cannot read back whether the text is finished.
     left = iter(range(options["max_new_tokens"], -1, -1))
     model._has_unfinished_sequences = lambda *_, **__: next(left)
-    model.eval().generate(prompts.cuda(), do_sample=False, eos_token_id=None, **options)
+    model.eval().generate(prompts, do_sample=False, eos_token_id=None, **options)
+
+
+def generation():
+    generate({"num_hidden_layers": 6, "num_key_value_heads": 32}, 1024, 8, 128)
+
+
+def long_prompts():
+    generate({"hidden_size": 1024, "intermediate_size": 2048, "num_key_value_heads": 32}, 16, 4096, 2)
 
 
 def own_loop(kind, name, size, length):

@@ -6,6 +6,7 @@ use whyoom_track::ledger::PoolKind;
 
 use super::case::Case;
 use crate::fixes::Estimate;
+use crate::step::Unseen;
 
 #[derive(Clone, Copy)]
 struct Cap {
@@ -75,6 +76,17 @@ impl Case<'_> {
         match &self.forecast {
             Some(forecast) if forecast.is_guessed() => Estimate::of(forecast, &[]).peak,
             _ => self.step_need(),
+        }
+    }
+
+    /// The same, erring high for training of which no step has finished. The holes are the cause only if this would fit.
+    pub fn cautious_step_need(&self) -> u64 {
+        match &self.forecast {
+            Some(forecast) if forecast.unseen == Some(Unseen::Training) => {
+                Estimate::of(forecast, &[]).peak.saturating_add(forecast.state.for_training)
+            }
+            Some(forecast) if forecast.step.number == Some(1) => Estimate::of(forecast, &[]).peak,
+            _ => self.likely_step_need(),
         }
     }
 

@@ -9,7 +9,7 @@ use super::whole_step::WholeStep;
 
 pub fn find(case: &Case) -> Option<Finding> {
     let (in_use, capacity, step) = (case.snapshot.in_use(), case.capacity(), WholeStep::of(case));
-    case.failure.filter(|_| in_use > 0 && case.step_need().max(case.need()) >= capacity / 4 * 3)?;
+    case.failure.filter(|_| in_use > 0 && case.cautious_step_need().max(case.need()) >= capacity / 4 * 3)?;
     let refused = case.failure?.refused_bytes.unwrap_or(0);
     let least = case.need().saturating_sub(capacity).max(refused.saturating_sub(case.free()));
     let missing_bytes = (least > 0 && case.device.ledger.free_bytes.is_some()).then_some(least);

@@ -18,7 +18,7 @@ pub fn find(case: &Case) -> Option<Finding> {
     let largest = holes().map(|hole| hole.bytes).max()?;
     let idle_elsewhere = case.device.ledger.cached_bytes - idle;
     let covers =
-        if case.is_capped() { idle >= wanted } else { case.likely_step_need() <= case.capacity() - idle_elsewhere };
+        if case.is_capped() { idle >= wanted } else { case.cautious_step_need() <= case.capacity() - idle_elsewhere };
     // A job that is climbing higher than ever, by ordinary requests, leaves slivers and would soon have failed anyway.
     let has_fitted = case.snapshot.peak >= case.need().saturating_add(wanted.saturating_mul(2));
     let is_the_reason = has_fitted || wanted >= case.noticeable() || idle >= case.capacity() / 4;

@@ -68,7 +68,10 @@ fn cautious(forecast: &Forecast) -> Load {
         }
         (false, _) => load.working,
     };
-    load.logits = forecast.likely_logits;
+    (load.logits, load.cache) = (forecast.likely_logits, load.cache.max(forecast.likely_cache));
+    if forecast.is_guessed() && forecast.is_training && forecast.state.is_under_autocast() {
+        load.casts = load.casts.max(forecast.state.in_float32 / 2);
+    }
     if forecast.unseen == Some(Unseen::Loss) {
         load.logits = scaled(load.logits, OWN_LOSS);
     }
@@ -84,6 +87,8 @@ fn pull(forecast: &Forecast, load: Load, lever: Lever) -> Load {
     let (state, stacked) = (&forecast.state, forecast.stacked);
     // What must be on the device in one piece, when the rest is elsewhere.
     let gathered = (state.in_embeddings + 2 * stacked.weights).min(load.weights);
+    // An earlier lever may have halved the weights.
+    let is_in_float32 = load.weights > forecast.load.weights / 4 * 3 && state.in_float32 > load.weights / 2;
     let with_state = |load: Load, factor| {
         let [gradients, optimiser, update, buckets] =
             [load.gradients, load.optimiser, load.update, load.buckets].map(|bytes| scaled(bytes, factor));
@@ -137,28 +142,25 @@ fn pull(forecast: &Forecast, load: Load, lever: Lever) -> Load {
             let share = 3.0 / forecast.stacked.count.max(3) as f64;
             Load { cache: scaled(load.cache, share), cache_to_come: scaled(load.cache_to_come, share), ..load }
         }
+        // Trainer keeps the two moments of an embedding in 32 bits.
         Lever::EightBitOptimiser => {
-            Load { optimiser: load.optimiser.min(state.trained_elements * 33 / 16), update: 0, ..load }
+            Load { optimiser: state.trained_elements * 33 / 16 + state.trained_in_embeddings * 6, update: 0, ..load }
         }
         Lever::OffloadOptimiser => {
             let [weights, gradients] = [load.weights, load.gradients].map(|bytes| bytes.saturating_sub(state.masters));
             Load { weights, gradients: gradients.max(load.gradients / 2), optimiser: 0, update: 0, ..load }
         }
-        // It works on one weight at a time, in float32.
+        // It works on one weight at a time, with up to five copies in float32.
         Lever::LeanOptimiser => {
-            Load { optimiser: 0, update: state.largest_trained.saturating_mul(12).min(load.optimiser), ..load }
+            Load { optimiser: 0, update: state.largest_trained.saturating_mul(20).min(load.optimiser), ..load }
         }
         Lever::Adapters => {
-            let factor = if state.in_float32 > load.weights / 2 { 1.0 } else { WITH_ADAPTERS };
+            let factor = if is_in_float32 { 1.0 } else { WITH_ADAPTERS };
             let (activations, working) = (scaled(load.activations, factor), scaled(load.working, factor));
             Load { activations, working, ..with_state(load, 1.0 / ADAPTERS as f64) }
         }
         Lever::Quantise => {
-            let element = if load.weights > forecast.load.weights / 4 * 3 && state.in_float32 > load.weights / 2 {
-                4.0
-            } else {
-                2.0
-            };
+            let element = if is_in_float32 { 4.0 } else { 2.0 };
             let rest = load.weights.saturating_sub(state.in_embeddings);
             let weights = load.weights - rest + scaled(rest, BYTES_WHEN_QUANTISED / element);
             Load { weights, workspace: load.workspace + stacked.weights, ..load }

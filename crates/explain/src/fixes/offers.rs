@@ -68,7 +68,8 @@ fn dials(forecast: &Forecast, libraries: &InUse) -> [Vec<Lever>; 5] {
     let sizes = divisors().map(|parts| longest / parts).take_while(|&to| to >= SHORTEST_LENGTH);
     let buffers = sizes.map(|to| Lever::ShrinkBuffers { from: longest, to });
     // A batch of 6 goes to 3 and then to 1.
-    let cuts = halvings().take_while(|&parts| parts <= batch.unwrap_or(MOST_PARTS));
+    let smallest = 1 + u64::from(is_training && forecast.has_batch_norm);
+    let cuts = halvings().take_while(|&parts| parts <= batch.map_or(MOST_PARTS, |batch| batch / smallest));
     let batches = cuts.map(|parts| Lever::Batch { cut: Cut { from: batch, parts }, is_training });
     let (prompt, last) = libraries.facts.prompt_length.zip(libraries.facts.final_length).unwrap_or_default();
     let fewer = halvings().map(|parts| last.saturating_sub(prompt) / parts).take_while(|&to| to >= SHORTEST_LENGTH);

@@ -80,7 +80,7 @@ impl<'a> Job<'a> {
     /// The end of a clause on the weights' dtype. A layer refuses an input in float32 once its weights are in 16 bits.
     pub fn with_inputs(&self) -> &'static str {
         let input = self.model.calls.first().and_then(|call| call.input);
-        if input.is_some_and(|input| input.dtype() == "float32") { ", with its inputs in that dtype too" } else { "" }
+        if input.is_some_and(|input| input.dtype() == "float32") { " (convert its inputs too)" } else { "" }
     }
 
     pub fn has_bfloat16(&self) -> bool {

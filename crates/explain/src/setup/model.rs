@@ -170,6 +170,14 @@ impl Model {
         self.layers[layer].parent.is_none() && self.weights(layer).next().is_none()
     }
 
+    /// The bytes of one token's keys and values in all the blocks, by the layers that are named for them.
+    pub fn cache_of_a_token(&self) -> u64 {
+        let projections = self.layers.iter().filter(|layer| ["k_proj", "v_proj"].contains(&&layer.name[..]));
+        let matrices =
+            projections.filter_map(|layer| layer.weights.first()).filter(|it| it.shape.dtype().contains("float"));
+        matrices.map(|it| it.shape.sizes().next().unwrap_or(0) * it.shape.element_bytes()).sum()
+    }
+
     pub fn is_convolution(&self, layer: usize) -> bool {
         self.layers[layer].weights.first().is_some_and(|weight| weight.shape.sizes().count() > 2)
     }

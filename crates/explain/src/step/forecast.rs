@@ -47,11 +47,15 @@ pub struct Forecast {
     pub guess: f64,
     /// The logits, with those that are only a guess.
     pub likely_logits: u64,
+    /// The cache of a text that is to be generated, where no layer has made its part yet.
+    pub likely_cache: u64,
     /// It goes by the strides of a convolutional net or by the calls to come, and not just by the count of the layers.
     pub is_guess_informed: bool,
     /// A graph is being built, or is being used.
     pub is_training: bool,
     pub is_checkpointed: bool,
+    /// It takes statistics over the batch, and so cannot train on one sample.
+    pub has_batch_norm: bool,
     /// Of the activations, those that are made outside the model's repeated blocks.
     pub outside_blocks: u64,
     pub largest_activation: u64,
@@ -105,6 +109,8 @@ impl Forecast {
             unseen: None,
             guess: 1.0,
             likely_logits: 0,
+            likely_cache: 0,
+            has_batch_norm: setup.model.layers.iter().any(|it| it.is_training && it.class.contains("BatchNorm")),
             is_guess_informed: false,
             is_training,
             is_checkpointed: facts.is_checkpointed,
@@ -208,6 +214,9 @@ impl Forecast {
         if let Some((now, last)) = lengths.max().filter(|&now| now > 0).zip(facts.final_length) {
             self.load.cache_to_come = scaled(self.load.cache, last.saturating_sub(now) as f64 / now as f64);
             self.length = Some(now);
+        } else if let Some(tokens) = facts.batch.zip(facts.final_length).map(|(batch, last)| batch.saturating_mul(last))
+        {
+            self.likely_cache = sorted.parts.model.cache_of_a_token().saturating_mul(tokens);
         }
     }
 

@@ -41,10 +41,17 @@ pub fn whole_over_finished(blocks: &Blocks) -> Option<f64> {
         let area = encoder.get(&channels).map_or(area, |&there| area.min(4.0 * there));
         results.push((channels as f64, area, blocks.has_run_lately(layer)));
     }
+    let first = results.first()?.0;
     let widest = results.iter().map(|&(channels, ..)| channels).fold(0.0, f64::max);
 
+    // A net that widens with hardly a stride pools by a function, or by one module that it calls again and again.
+    let strides = span.filter(|&layer| model.layers[layer].area_scale < 1.0).count();
+    if strides < 2 && widest >= 4.0 * first && !has_enlarged {
+        results.iter_mut().for_each(|(channels, area, _)| *area = (first / *channels).powi(2).min(1.0));
+        has_enlarged = true;
+    }
     // A net that ends as narrow as it began has a decoder, which enlarges its pictures again.
-    let narrow = results.first()?.0.min(widest / 4.0);
+    let narrow = first.min(widest / 4.0);
     let enlarges_unseen = results.iter().rev().take(4).all(|it| it.0 <= narrow) && !has_enlarged;
     let sum =
         |is_wanted: fn(bool) -> bool| results.iter().filter(|it| is_wanted(it.2)).map(|it| it.0 * it.1).sum::<f64>();

@@ -25,6 +25,8 @@ pub struct State {
     pub has_unknown_optimiser: bool,
     /// The elements of the weights that are trained.
     pub trained_elements: u64,
+    /// Of those: the elements of embeddings, and of the largest weight.
+    pub trained_in_embeddings: u64,
     pub largest_trained: u64,
     /// Its optimiser takes `fused=True`.
     pub can_fuse: bool,
@@ -42,6 +44,8 @@ pub struct State {
     /// The copies in float32 that a library keeps for its optimiser. They count among the weights.
     pub masters: u64,
     pub is_quantised: bool,
+    /// Outside training: the gradients and the optimiser's state that a first step will add.
+    pub for_training: u64,
     /// A model is being loaded, and `load` has the whole of it.
     pub is_loaded_whole: bool,
 }
@@ -93,7 +97,11 @@ impl State {
         let gradients = sorted.bytes_of(Role::Gradients);
         match is_training {
             true => state.train(device, sorted, setup, &here, phase),
-            false => state.load.leftover = gradients,
+            false => {
+                let mut trained = state.clone();
+                trained.train(device, sorted, setup, &here, phase);
+                (state.load.leftover, state.for_training) = (gradients, trained.load.state() - state.load.state());
+            }
         }
         state.load.keeps_gradients = facts.accumulates
             || (phase == Phase::Forward && gradients > state.load.gradients / 2)
@@ -125,11 +133,18 @@ impl State {
         };
         let bytes = |weights: &[Weight]| weights.iter().map(|weight| weight.shape.bytes()).sum::<u64>();
         let (mut gradients, mut state, mut is_due) = (0, 0, false);
+        let embeddings = setup.model.layers.iter().filter(|layer| layer.is_embedding).flat_map(|layer| &layer.weights);
+        let embeddings: FxHashSet<u64> = embeddings.map(|weight| weight.identity).collect();
         for optimiser in &setup.optimisers {
             let weights = of(optimiser);
             gradients += bytes(&weights);
             state += weights.iter().filter_map(|weight| optimiser.state_bytes(weight)).sum::<u64>();
             self.trained_elements += weights.iter().map(|weight| weight.shape.elements()).sum::<u64>();
+            self.trained_in_embeddings += weights
+                .iter()
+                .filter(|it| embeddings.contains(&it.identity))
+                .map(|it| it.shape.elements())
+                .sum::<u64>();
             self.load.update = self.load.update.max(if optimiser.has_temporaries { bytes(&weights) } else { 0 });
             let has_yet_to_step = !weights.is_empty() && (!optimiser.has_stepped || phase == Phase::Optimiser);
             is_due |= has_yet_to_step;

@@ -71,9 +71,9 @@ pub fn note_reported() {
     LATEST.set(Latest::Reported);
 }
 
-/// Whether this thread has a failure with a report, which it has neither raised nor got over.
+/// Whether this thread has had no memory since a failure that has its report.
 pub fn has_just_reported() -> bool {
-    matches!(LATEST.get(), Latest::Reported)
+    matches!(LATEST.get(), Latest::Reported | Latest::Raised)
 }
 
 pub fn note_raised() {
