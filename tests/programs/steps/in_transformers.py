@@ -113,9 +113,14 @@ def segmentation():
 
 
 def experts():
-    """PEFT has no layers of its own choice for this model."""
     sizes = {"hidden_size": 1024, "intermediate_size": 2048, "num_hidden_layers": 12}
     trainer(build(CAUSAL, "mixtral", sizes, dtype=torch.bfloat16), texts(2048), per_device_train_batch_size=8).train()
+
+
+def unknown_to_peft():
+    """PEFT has no layers of its own choice for this model."""
+    model = build(CAUSAL, "phi3", {"num_hidden_layers": 12}, dtype=torch.bfloat16)
+    trainer(model, texts(256), per_device_train_batch_size=1).train()
 
 
 def large_embedding():

@@ -73,5 +73,6 @@ fn is_state(role: Role) -> bool {
 /// The class of the innermost module that is more than one of PyTorch's layers. Python names it from 3.11 on.
 pub fn class_on(stack: &Stack) -> Option<&str> {
     let mut codes = stack.python.iter().map(|frame| &frame.code).filter(|code| !is_wrapper(code));
-    codes.find_map(|code| code.function.strip_suffix(".forward")?.rsplit('.').next())
+    // A decorator's inner function may be called `forward` too.
+    codes.find_map(|code| code.function.strip_suffix(".forward")?.rsplit('.').next().filter(|&name| name != "<locals>"))
 }

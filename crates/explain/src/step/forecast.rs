@@ -1,4 +1,4 @@
-//! Puts the parts of a step together, and says how much of it could be foreseen.
+//! Puts the parts of a step together.
 
 use whyoom_report::{Phase, Role, Share, Step};
 use whyoom_track::frames::Maker;
@@ -9,8 +9,9 @@ use super::blocks::{Blocks, Stacked};
 use super::buffers::Buffers;
 use super::input::{self, Swell};
 use super::load::{Load, scaled};
+use super::seen::Seen;
 use super::state::State;
-use super::{further_calls, logits, pictures, position};
+use super::{logits, position};
 use crate::libraries::Facts;
 use crate::roles::{Item, Sorted};
 use crate::setup::Setup;
@@ -130,17 +131,7 @@ impl Forecast {
             let made_again = sorted.bytes(|item| item.stack.maker == Maker::Backward && item.is_of_the_batch());
             forecast.load.working = forecast.load.working.max(forecast.recomputing()[0].saturating_sub(made_again));
         }
-        forecast.judge(device, &ahead, facts, setup, has_fitted);
-        forecast.guess_the_rest(sorted, &blocks, &ahead, has_fitted);
-        if ahead.is_in_a_recurrence && !has_fitted {
-            forecast.unroll(sorted, &blocks, facts);
-        } else if is_training && !has_fitted && forecast.step.phase == Phase::Forward {
-            let has_own_loss = !facts.has_fused_loss && logits::has_own_loss(sorted, &blocks);
-            forecast.unseen = forecast.unseen.or(has_own_loss.then_some(Unseen::Loss));
-            let finished = blocks.finished_calls();
-            forecast
-                .call_again(finished, further_calls::count(&request.stack.python, &setup.model.names, finished, read));
-        }
+        forecast.look_beyond(&Seen { device, sorted, setup, facts, blocks: &blocks, ahead: &ahead, has_fitted }, read);
         // A tensor of a forward pass gets a gradient of its own size, while all that came before it is still there.
         let has_a_gradient = is_training && forecast.step.phase == Phase::Forward && request.role == Role::Activations;
         let is_certain = has_a_gradient && !forecast.is_checkpointed && !setup.optimisers.is_empty();
@@ -159,12 +150,6 @@ impl Forecast {
     pub fn recomputing(&self) -> [u64; 2] {
         let shares = if self.load.is_frozen() { [0.4, 0.5] } else { [0.5, 1.0] };
         shares.map(|share| scaled(self.stacked.work, share))
-    }
-
-    /// Whether a part of a forward pass is still to come that nothing is known of.
-    pub fn is_guessed(&self) -> bool {
-        let is_building_a_graph = self.is_training && self.step.phase == Phase::Forward;
-        matches!(self.unseen, Some(Unseen::Layers { .. } | Unseen::Loss)) || (is_building_a_graph && self.guess > 1.0)
     }
 
     /// Returns the bytes of the largest that has been seen.
@@ -217,69 +202,6 @@ impl Forecast {
         } else if let Some(tokens) = facts.batch.zip(facts.final_length).map(|(batch, last)| batch.saturating_mul(last))
         {
             self.likely_cache = sorted.parts.model.cache_of_a_token().saturating_mul(tokens);
-        }
-    }
-
-    fn judge(&mut self, device: &DeviceSnapshot, ahead: &Ahead, facts: &Facts, setup: &Setup, has_fitted: bool) {
-        let is_read = setup.is_read && !facts.hides_its_state;
-        // Such as a teacher's or an encoder's pass, at the start of a first step.
-        let is_before_training = !self.is_training && device.clock.backward_calls == 0 && !setup.optimisers.is_empty();
-        let is_whole = self.step.phase == Phase::Forward && ahead.is_whole() && self.likely_logits <= self.load.logits;
-        let is_generating = self.load.cache_to_come > 0 && self.step.phase == Phase::Other;
-        self.unseen = match self.step.phase {
-            Phase::Loading => Some(Unseen::Loading),
-            _ if self.state.has_unknown_optimiser => Some(Unseen::Optimiser),
-            _ if has_fitted && (is_read || device.clock.backward_calls > 2) => None,
-            // A compiled model calls none of its modules, and a recurrence calls them as often as its input is long.
-            _ if facts.is_compiled || ahead.is_in_a_recurrence => Some(Unseen::Rest),
-            _ if is_before_training => Some(Unseen::Training),
-            _ if is_read && (is_generating || is_whole) => None,
-            Phase::Forward if is_read && ahead.unknown > 0 => {
-                Some(Unseen::Layers { unknown: ahead.unknown, of: ahead.layers })
-            }
-            _ => Some(Unseen::Rest),
-        };
-    }
-
-    fn guess_the_rest(&mut self, sorted: &Sorted, blocks: &Blocks, ahead: &Ahead, has_fitted: bool) {
-        self.guess = match self.unseen {
-            Some(Unseen::Layers { unknown, of }) if self.is_training => {
-                let by_count = of as f64 / of.saturating_sub(unknown).max(1) as f64;
-                let is_a_picture = |item: &&Item| item.stack.passes_through("/torch/nn/modules/conv.py");
-                let live = sorted.bytes_of(Role::Activations) as f64;
-                // A model that only begins with a convolution, as a vision transformer does, keeps little of it.
-                let of_pictures: u64 =
-                    sorted.items.iter().chain(&sorted.request).filter(is_a_picture).map(|it| it.bytes).sum();
-                let whole = pictures::whole_over_finished(blocks).filter(|_| of_pictures as f64 > live / 20.0);
-                self.is_guess_informed = whole.is_some();
-                whole.map_or(by_count, |whole| {
-                    (whole * live / self.load.activations.max(1) as f64).clamp(1.0, by_count.max(1.0) * 2.0)
-                })
-            }
-            Some(Unseen::Layers { .. } | Unseen::Rest | Unseen::Training) if !has_fitted => 2.0,
-            _ => 1.0,
-        };
-        if self.unseen.is_some() {
-            // A trained block keeps about half of all that its frozen repeat has allocated.
-            let thawed = (self.stacked.work / 2).saturating_mul(ahead.thawed);
-            self.guess = self.guess.max(thawed as f64 / self.load.activations.max(1) as f64);
-        }
-    }
-
-    /// A recurrence goes on for as many turns as its input is long.
-    fn unroll(&mut self, sorted: &Sorted, blocks: &Blocks, facts: &Facts) {
-        if let Some(((batch, turns), so_far)) = input::batch_and_turns(sorted).zip(blocks.turns()) {
-            self.batch = facts.batch.or(Some(batch));
-            self.guess = self.guess.max(turns as f64 / so_far as f64);
-        }
-    }
-
-    /// The inputs of those calls may be of any size, so this is a guess.
-    fn call_again(&mut self, finished: u64, further: u64) {
-        if further > 0 {
-            self.guess *= 1.0 + further as f64 / (finished + 1) as f64;
-            self.is_guess_informed |= self.unseen.is_none();
-            self.unseen = self.unseen.or(Some(Unseen::CalledAgain));
         }
     }
 

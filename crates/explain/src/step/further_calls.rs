@@ -84,7 +84,16 @@ impl Sequel {
         let lines: Vec<&str> = source.lines().collect();
         let (before, rest) = lines.split_at_checked(number.checked_sub(1)?)?;
         let running = Line::of(rest.first()?)?;
-        let (loop_indent, function_indent) = surroundings(before, running);
+        let (innermost_loop, function_indent) = surroundings(before, running);
+        // A loop over modules calls another one at each turn.
+        let binds_the_callee = |line: &Line| {
+            line.words()
+                .take_while(|&word| word != "in")
+                .any(|word| running.calls(&[word]) > 0 && names.contains(&word))
+        };
+        let loop_indent = innermost_loop
+            .filter(|line| !(line.begins_with(&["for"]) && binds_the_callee(line)))
+            .map(|line| line.indent);
         let mut sequel = Sequel { on_the_line: running.calls(names), ..Sequel::default() };
         let (mut level, mut skipped) = (running.indent, None);
         let later = rest.iter().take(MOST_LINES).filter_map(|text| Line::of(text));
@@ -108,8 +117,8 @@ impl Sequel {
     }
 }
 
-/// The indentation of the innermost loop around the line, and that of its function.
-fn surroundings(before: &[&str], running: Line) -> (Option<usize>, Option<usize>) {
+/// The heading of the innermost loop around the line, and the indentation of its function.
+fn surroundings<'a>(before: &[&'a str], running: Line) -> (Option<Line<'a>>, Option<usize>) {
     let (mut level, mut innermost_loop) = (running.indent, None);
     // The bracket that closes a long heading stands as far out as the heading.
     for line in before.iter().rev().filter_map(|text| Line::of(text)).filter(|line| !line.code.starts_with(')')) {
@@ -118,7 +127,7 @@ fn surroundings(before: &[&str], running: Line) -> (Option<usize>, Option<usize>
             if line.begins_with(&["def", "async"]) {
                 return (innermost_loop, Some(level));
             }
-            innermost_loop = innermost_loop.or(line.begins_with(&["for", "while"]).then_some(level));
+            innermost_loop = innermost_loop.or(line.begins_with(&["for", "while"]).then_some(line));
         }
     }
     (innermost_loop, None)
@@ -163,6 +172,7 @@ mod tests {
             "def step(x):\n  net(x).backward() # in step\nfor x in data:\n  step(x) # in m\nstep(x)",
             "def f(x):\n  if x:\n    return net(x) # in f\n  return net(-x)\ndef g(x):\n  net(x)\nf(x).backward() # in m",
             "for x in data:\n  net(x) # in m",
+            "for name, net in parts.items():\n  x = net(x) # in m\nx.backward()",
         ] {
             assert_eq!(further(source, 0), 0, "{source}");
         }

@@ -3,6 +3,7 @@
 //! docs/steps.md gives the method.
 
 mod ahead;
+mod beyond;
 mod blocks;
 mod buffers;
 mod forecast;
@@ -12,6 +13,7 @@ mod load;
 mod logits;
 mod pictures;
 mod position;
+mod seen;
 mod state;
 
 pub use forecast::{Forecast, Unseen};
