@@ -11,7 +11,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 
-def train(model, make_batch, size, optimiser=torch.optim.AdamW):
+def train(model, make_batch, size, optimiser=torch.optim.AdamW, under_autocast=False):
     """Each batch is an input and its labels."""
     kind = torch.optim.Adafactor if found("Adafactor") else optimiser
     named = found(r"call each (.+) through torch\.utils\.checkpoint")
@@ -21,7 +21,7 @@ def train(model, make_batch, size, optimiser=torch.optim.AdamW):
     for _ in range(3):
         for _ in range(turns):
             inputs, labels = make_batch(batch(size))
-            with torch.autocast("cuda", torch.bfloat16, enabled=bool(found("autocast"))):
+            with torch.autocast("cuda", torch.bfloat16, enabled=under_autocast or bool(found("autocast"))):
                 loss = functional.cross_entropy(model(inputs).flatten(0, -2), labels.flatten())
             loss.backward()
         optimiser.step()
@@ -85,6 +85,10 @@ def own_attention():
 def optimiser_temporaries():
     with torch.device("cuda"):
         train(Language(2048, 8), tokens(32), 1)
+
+
+def loss_under_autocast():
+    train(Language(words=50000).cuda(), tokens(256), 64, under_autocast=True)
 
 
 def frozen_below():

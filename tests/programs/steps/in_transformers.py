@@ -123,6 +123,18 @@ def unknown_to_peft():
     trainer(model, texts(256), per_device_train_batch_size=1).train()
 
 
+def shared_layers():
+    sizes = {"hidden_size": 768, "num_attention_heads": 12, "intermediate_size": 3072}
+    trainer(build(MASKED, "albert", sizes), texts(512), per_device_train_batch_size=32).train()
+
+
+def frozen_backbone():
+    model = build(transformers.AutoModelForImageClassification, "dinov2")
+    model.base_model.requires_grad_(False)
+    sample = {"pixel_values": torch.zeros(3, 224, 224), "labels": 1}
+    trainer(model, [sample] * 1024, per_device_train_batch_size=512).train()
+
+
 def large_embedding():
     model = build(CAUSAL, "bloom", {"hidden_size": 1024, "n_layer": 24, "n_head": 16})
     trainer(model, texts(512), per_device_train_batch_size=8).train()

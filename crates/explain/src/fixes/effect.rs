@@ -60,7 +60,8 @@ pub fn largest_batch(forecast: &Forecast, capacity: u64) -> Option<u64> {
 fn cautious(forecast: &Forecast) -> Load {
     let mut load = forecast.load;
     (load.activations, load.scores) = (scaled(load.activations, forecast.guess), scaled(load.scores, forecast.guess));
-    load.working = match (forecast.is_training, forecast.is_checkpointed) {
+    load.activations = load.activations.max(forecast.likely_activations);
+    load.working = match (forecast.keeps_a_graph, forecast.is_checkpointed) {
         (true, true) => load.working.max(recomputing(forecast)),
         (true, false) => load.working.max(forecast.largest_activation.saturating_mul(2)),
         (false, _) if forecast.unseen.is_some() => {

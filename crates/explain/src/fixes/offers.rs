@@ -54,7 +54,8 @@ fn switches(forecast: &Forecast, libraries: &InUse) -> Vec<(bool, Lever)> {
         (load.optimiser > 0 && state.trained_elements > 0, Lever::EightBitOptimiser),
         (load.optimiser > 0, Lever::OffloadOptimiser),
         (load.optimiser > 0 && state.optimiser.as_deref() != Some("Adafactor"), Lever::LeanOptimiser),
-        (is_trained_whole, Lever::Adapters),
+        // With adapters, the blocks that are frozen now would keep their activations too.
+        (is_trained_whole && !stacked.is_partly_frozen, Lever::Adapters),
         (!state.is_quantised, Lever::Quantise),
         (!is_training, Lever::OffloadWeights),
     ]

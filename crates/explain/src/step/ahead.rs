@@ -32,13 +32,13 @@ pub struct Ahead<'a> {
 }
 
 impl<'a> Ahead<'a> {
-    pub fn of(sorted: &Sorted<'a>, blocks: &Blocks<'a>, optimisers: &[Optimiser], is_training: bool) -> Self {
+    pub fn of(sorted: &Sorted<'a>, blocks: &Blocks<'a>, optimisers: &[Optimiser], keeps_a_graph: bool) -> Self {
         let model = blocks.model;
         let wanted = sorted.request.filter(|it| is_kept(it) || it.role == Role::Workspace).map_or(0, |it| it.bytes);
         let is_looping = !model.calls.is_empty() && blocks.turns().is_some();
-        let ahead = Ahead { working: wanted, is_in_a_recurrence: is_training && is_looping, ..Ahead::default() };
+        let ahead = Ahead { working: wanted, is_in_a_recurrence: keeps_a_graph && is_looping, ..Ahead::default() };
         let running = model.calls.iter().flat_map(|call| model.lineage(call.layer)).collect();
-        let mut tour = Tour { sorted, blocks, is_training, running, ahead, replaced: FxHashSet::default() };
+        let mut tour = Tour { sorted, blocks, keeps_a_graph, running, ahead, replaced: FxHashSet::default() };
         // The job's own loop may be what goes through the list.
         let top = model.calls.first().and_then(|call| model.lineage(call.layer).find(|&it| !model.is_item(it)));
         if let Some(top) = top {
@@ -58,7 +58,7 @@ impl<'a> Ahead<'a> {
                 // A part that has run in this step has left something for the backward pass.
                 let part = model.lineage(layer).take_while(|it| !tour.running.contains(it)).last().unwrap_or(layer);
                 let has_saved = *saved.entry(part).or_insert_with(|| blocks.items(part).iter().any(|it| it.is_pinned));
-                let has_run = blocks.has_run(user) && (has_saved || !is_training);
+                let has_run = blocks.has_run(user) && (has_saved || !keeps_a_graph);
                 tour.ahead.unknown += usize::from(!has_run && !sorted.heads.contains(&layer));
             }
         }
@@ -91,7 +91,7 @@ fn is_kept(item: &Item) -> bool {
 struct Tour<'t, 'a> {
     sorted: &'t Sorted<'a>,
     blocks: &'t Blocks<'a>,
-    is_training: bool,
+    keeps_a_graph: bool,
     running: FxHashSet<usize>,
     ahead: Ahead<'a>,
     /// The layers for which a finished twin stands in. What they have live is an earlier call's, or is not all there yet.
@@ -130,9 +130,14 @@ impl<'a> Tour<'_, 'a> {
         for &item in rest {
             let twin = self.finished_twin(item, finished, running).filter(|_| !is_lost);
             let unfinished = running.filter(|&it| it != item && !is_lost && model.are_twins(it, item));
-            let is_thawed =
-                || finished.last().is_some_and(|&it| model.are_built_alike(it, item) && !model.are_twins(it, item));
-            self.ahead.thawed += u64::from(self.is_training && twin.is_none() && is_thawed());
+            let is_thawed = || {
+                finished
+                    .last()
+                    .or(running.as_ref())
+                    .is_some_and(|&it| model.are_built_alike(it, item) && !model.are_twins(it, item))
+            };
+            self.ahead.thawed +=
+                u64::from(twin.is_none() && model.weights(item).any(|it| it.is_trainable) && is_thawed());
             if let Some(twin) = twin {
                 *repeats.entry(twin).or_default() += 1;
                 self.replaced.extend(model.span(item));
@@ -143,7 +148,7 @@ impl<'a> Tour<'_, 'a> {
                 self.visit(item);
             } else if let Some(twin) = unfinished.filter(|_| self.is_even(item, finished, running)) {
                 let so_far =
-                    blocks.items(twin).iter().filter(|it| self.lasts(it) && (it.is_pinned || !self.is_training));
+                    blocks.items(twin).iter().filter(|it| self.lasts(it) && (it.is_pinned || !self.keeps_a_graph));
                 self.ahead.kept.extend(so_far.collect::<Vec<_>>());
                 self.replaced.extend(model.span(item));
                 self.ahead.unknown += self.weighted(twin).filter(|&layer| !blocks.has_run_lately(layer)).count();
@@ -164,7 +169,7 @@ impl<'a> Tour<'_, 'a> {
 
     /// With no graph, only the cache outlasts its block.
     fn lasts(&self, item: &Item) -> bool {
-        is_kept(item) && (self.is_training || item.role == Role::KvCache)
+        is_kept(item) && (self.keeps_a_graph || item.role == Role::KvCache)
     }
 
     /// The last but one if there are two, since the last one's result may be live only as the next one's input.

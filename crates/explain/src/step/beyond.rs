@@ -52,7 +52,7 @@ impl Forecast {
 
     fn guess_the_rest(&mut self, &Seen { sorted, blocks, ahead, has_fitted, .. }: &Seen) {
         self.guess = match self.unseen {
-            Some(Unseen::Layers { unknown, of }) if self.is_training => {
+            Some(Unseen::Layers { unknown, of }) if self.keeps_a_graph => {
                 let by_count = of as f64 / of.saturating_sub(unknown).max(1) as f64;
                 let is_a_picture = |item: &&Item| item.stack.passes_through("/torch/nn/modules/conv.py");
                 let live = sorted.bytes_of(Role::Activations) as f64;
@@ -68,10 +68,9 @@ impl Forecast {
             Some(Unseen::Layers { .. } | Unseen::Rest | Unseen::Training) if !has_fitted => 2.0,
             _ => 1.0,
         };
-        if self.unseen.is_some() {
-            // A trained block keeps about half of all that its frozen repeat has allocated.
-            let thawed = (self.stacked.work / 2).saturating_mul(ahead.thawed);
-            self.guess = self.guess.max(thawed as f64 / self.load.activations.max(1) as f64);
+        if self.unseen.is_some() && self.is_training {
+            // A trained block keeps about two thirds of all that its frozen repeat has allocated.
+            self.likely_activations = (self.stacked.work / 3 * 2).saturating_mul(ahead.thawed);
         }
     }
 

@@ -48,6 +48,8 @@ pub struct Stacked {
     /// What the running one holds in its widest layer, with no graph.
     pub at_its_widest: u64,
     pub count: u64,
+    /// Some are frozen, in a list whose others are trained.
+    pub is_partly_frozen: bool,
     /// The share of attention scores in all that the model allocates.
     pub share_of_scores: f64,
 }
@@ -154,6 +156,10 @@ impl<'a> Blocks<'a> {
     pub fn stacked(&self) -> Stacked {
         let (model, mut stacked, mut output) = (self.model, Stacked::default(), 0);
         stacked.share_of_scores = self.share_of_scores;
+        let weighted = model.blocks().filter(|&block| model.weights(block).next().is_some());
+        let kinds: FxHashSet<_> =
+            weighted.map(|it| (model.layers[it].parent, model.weights(it).any(|it| it.is_trainable))).collect();
+        stacked.is_partly_frozen = kinds.iter().any(|&(list, is_trained)| kinds.contains(&(list, !is_trained)));
         let is_running = |block: usize| model.calls.iter().any(|call| model.span(block).contains(&call.layer));
         for block in model.blocks() {
             stacked.weights = stacked.weights.max(model.weights(block).map(|weight| weight.shape.bytes()).sum());

@@ -46,14 +46,17 @@ pub struct Forecast {
     pub unseen: Option<Unseen>,
     /// What the activations may come to, as a multiple, with the layers that are unseen.
     pub guess: f64,
+    /// What the trained blocks will keep, where only frozen ones have run.
+    pub likely_activations: u64,
     /// The logits, with those that are only a guess.
     pub likely_logits: u64,
     /// The cache of a text that is to be generated, where no layer has made its part yet.
     pub likely_cache: u64,
     /// It goes by the strides of a convolutional net or by the calls to come, and not just by the count of the layers.
     pub is_guess_informed: bool,
-    /// A graph is being built, or is being used.
+    /// A graph is being built or used, or will be once the pass is through its frozen layers.
     pub is_training: bool,
+    pub keeps_a_graph: bool,
     pub is_checkpointed: bool,
     /// It takes statistics over the batch, and so cannot train on one sample.
     pub has_batch_norm: bool,
@@ -79,14 +82,17 @@ impl Forecast {
         let request = sorted.request?;
         let has_a_graph =
             sorted.items.iter().any(|item| item.is_pinned && (item.role != Role::Weights || item.is_cast));
-        let is_training = matches!(request.stack.maker, Maker::Backward | Maker::Optimiser)
+        let is_in_training = setup.is_in_training();
+        let is_trained = |layer: usize| setup.model.layers[layer].weights.iter().any(|weight| weight.is_trainable);
+        let keeps_a_graph = matches!(request.stack.maker, Maker::Backward | Maker::Optimiser)
             || has_a_graph
             || facts.will_have_a_graph
-            || setup.is_in_training();
+            || (is_in_training && request.layer.is_some_and(is_trained));
+        let is_training = keeps_a_graph || is_in_training;
         let step = position::step(device, sorted, &request, is_training, facts);
         let state = State::of(device, sorted, setup, facts, step.phase, is_training);
         let blocks = Blocks::of(device, sorted);
-        let ahead = Ahead::of(sorted, &blocks, &setup.optimisers, is_training);
+        let ahead = Ahead::of(sorted, &blocks, &setup.optimisers, keeps_a_graph);
         let kept = |is_wanted: &dyn Fn(&Item) -> bool| {
             ahead.kept.iter().filter(|item| is_wanted(item)).map(|item| item.bytes).fold(0, u64::saturating_add)
         };
@@ -109,11 +115,13 @@ impl Forecast {
             buffers,
             unseen: None,
             guess: 1.0,
+            likely_activations: 0,
             likely_logits: 0,
             likely_cache: 0,
             has_batch_norm: setup.model.layers.iter().any(|it| it.is_training && it.class.contains("BatchNorm")),
             is_guess_informed: false,
             is_training,
+            keeps_a_graph,
             is_checkpointed: facts.is_checkpointed,
             outside_blocks: kept(&|item| item.role == Role::Activations && !is_in_a_block(item)),
             largest_activation: activations.map(|item| item.bytes).max().unwrap_or(0),
@@ -133,7 +141,10 @@ impl Forecast {
         }
         forecast.look_beyond(&Seen { device, sorted, setup, facts, blocks: &blocks, ahead: &ahead, has_fitted }, read);
         // A tensor of a forward pass gets a gradient of its own size, while all that came before it is still there.
-        let has_a_gradient = is_training && forecast.step.phase == Phase::Forward && request.role == Role::Activations;
+        let has_a_gradient = keeps_a_graph
+            && setup.is_grad_enabled
+            && forecast.step.phase == Phase::Forward
+            && request.role == Role::Activations;
         let is_certain = has_a_gradient && !forecast.is_checkpointed && !setup.optimisers.is_empty();
         let wanted = request.bytes.saturating_mul(1 + u64::from(is_certain && forecast.unseen.is_some()));
         forecast.cover(device.in_use().saturating_add(wanted), &request);
@@ -152,7 +163,7 @@ impl Forecast {
         shares.map(|share| scaled(self.stacked.work, share))
     }
 
-    /// Returns the bytes of the largest that has been seen.
+    /// Returns how much of those that have been seen a finished forward pass keeps.
     fn add_logits(&mut self, device: &DeviceSnapshot, sorted: &Sorted, blocks: &Blocks, facts: &Facts) -> u64 {
         let seen = logits::largest_seen(device, sorted).map_or(0, |shape| shape.bytes());
         let wanted = sorted.request.filter(|request| request.role == Role::Logits).map_or(0, |request| request.bytes);
@@ -166,7 +177,7 @@ impl Forecast {
         let copies = if self.is_training { scaled(seen, loss.copies()) } else { 0 };
         self.load.logits = sorted.bytes_of(Role::Logits).saturating_add(wanted).max(expected.certain).max(copies);
         self.likely_logits = self.load.logits.max(if seen > 0 { 0 } else { expected.likely });
-        seen
+        scaled(seen, loss.saved_copies())
     }
 
     /// Where a forward pass has finished, this one keeps as much, scaled by its input. Returns whether one has.

@@ -92,7 +92,10 @@ pub fn batch(device: &DeviceSnapshot, sorted: &Sorted) -> Option<u64> {
 /// The batch of a recurrence is that of its cell. Its length is the other of the first two dimensions of the model's input.
 pub fn batch_and_turns(sorted: &Sorted) -> Option<(u64, u64)> {
     let calls = &sorted.parts.model.calls;
-    let (whole, batch) = (calls.first()?.input?, calls.last()?.input?.sizes().next()?);
+    let (whole, cell) = (calls.first()?.input?, calls.last()?.input?);
+    // A layer that gets the whole length at each turn is one that the model shares among its depths.
+    let batch =
+        cell.sizes().next().filter(|_| cell.sizes().count() < 3 || !cell.sizes().take(2).eq(whole.sizes().take(2)))?;
     match whole.sizes().take(2).collect::<Vec<u64>>()[..] {
         [first, turns] | [turns, first] if first == batch && calls.len() > 1 => Some((batch, turns)),
         _ => None,

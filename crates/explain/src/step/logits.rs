@@ -45,6 +45,11 @@ impl Loss {
         }
     }
 
+    /// Of its largest tensor, at the end of the forward pass.
+    pub fn saved_copies(self) -> f64 {
+        if self == Loss::Autocast { 1.5 } else { 1.0 }
+    }
+
     /// Of its largest tensor, at the start of the backward pass.
     pub fn copies(self) -> f64 {
         if self == Loss::Autocast { 2.5 } else { COPIES_IN_TRAINING as f64 }
