@@ -154,7 +154,7 @@ def test_holes_are_not_the_cause_in_a_teachers_pass_where_the_training_would_not
 
 
 def test_the_failures_own_traceback_is_not_taken_for_an_earlier_one(run):
-    report = run(pytorch(), PROGRAMS / "steps/in_pytorch.py", "in_a_function_of_its_own").report("oom")
+    report = run(pytorch(), PROGRAMS / "steps/in_pytorch.py", "in_a_python_kernel").report("oom")
     assert [finding["cause"] for finding in report["findings"]] == ["oversized-request"]
 
 

@@ -141,16 +141,11 @@ def dilated():
         train(model, lambda count: (torch.randn(count, 3, 512, 512), torch.randint(21, [count, 512, 512])), 16)
 
 
-def in_a_function_of_its_own():
-    """The op that fails is one of pybind11's, and its exception passes through PyTorch's C++ on the way out."""
-
-    class Scale(torch.autograd.Function):
-        @staticmethod
-        def forward(_, x):
-            doubled = x * 2
-            return torch.ops.aten.mul(doubled, 3)
-
-    Scale.apply(torch.zeros(batch(1000), 100_000, device="cuda"))
+def in_a_python_kernel():
+    """PyTorch chooses bmm's kernel in Python, which calls it through pybind11. Only that frame has `values`' copy."""
+    with torch.device("cuda"):
+        scores, values = torch.zeros(300, 4, 256, 256), torch.zeros(300, 256, 4, 256).transpose(1, 2)
+    torch.matmul(scores, values)
 
 
 def one_long_text():

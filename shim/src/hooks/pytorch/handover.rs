@@ -49,7 +49,8 @@ fn walk_for_growth() {
     }
 }
 
-/// What pybind11 wraps, such as `torch.ops` and most extensions, has a translator of its own. That one calls this.
+/// A plain pybind11 function, such as the one that runs `bmm`'s kernel in PyTorch 2.16, has another translator, which calls
+/// this. A later walk would find the failure's own traceback, and take it for an earlier exception's.
 fn on_wording_an_error(entry: &Entry) {
     if allocator::has_just_reported() {
         on_raising(entry);
