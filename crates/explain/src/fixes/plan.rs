@@ -44,10 +44,12 @@ pub fn plans(forecast: &Forecast, libraries: &InUse, capacity: u64) -> Vec<Plan>
         all.iter().find(|it| it.estimate.peak <= most && it.levers.iter().all(|lever| whole.levers.contains(lever)))
     };
     let mut chosen = Vec::from_iter(first.and_then(without_trifles).or(first).cloned());
-    // About half of the plans that have no margin fail, so one is offered only where none has any.
+    // Plans with no margin often fail, so one is offered only where none has any. A smaller batch is the exception: its
+    // estimate is the closest, and the evidence says that it would fit.
     let has_a_margin = |plan: &Plan| plan.estimate.with_margin <= capacity;
-    let is_as_safe =
-        |plan: &&Plan| has_a_margin(plan) || (plan.estimate.peak <= capacity && !first.is_some_and(has_a_margin));
+    let may_be_tight =
+        |plan: &Plan| !first.is_some_and(has_a_margin) || matches!(plan.levers[..], [Lever::Batch { .. }]);
+    let is_as_safe = |plan: &&Plan| has_a_margin(plan) || (plan.estimate.peak <= capacity && may_be_tight(plan));
     for plan in all.iter().filter(is_as_safe) {
         let taken = || chosen.iter().flat_map(|plan| &plan.taken);
         if taken().count() + plan.taken.len() <= MOST_LEVERS && !taken().any(|offer| plan.taken.contains(offer)) {
