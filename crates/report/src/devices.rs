@@ -24,6 +24,13 @@ pub struct Device {
     pub shares: Vec<Share>,
 }
 
+impl Device {
+    /// In all its pools.
+    pub fn in_use_bytes(&self) -> u64 {
+        self.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add)
+    }
+}
+
 /// Where a device's memory is. The byte counts add up to its total.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accounts {

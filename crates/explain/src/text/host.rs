@@ -9,13 +9,9 @@ const MOST_PROCESSES: usize = 3;
 
 /// The fullest GPU of a job that is running. Its state is a report on host RAM, but nothing is known to be wrong with that.
 pub fn leading_gpu(report: &Report) -> Option<&Device> {
-    let holds_memory = |device: &&Device| in_use(device) > 0 || device.ledger.cached_bytes > 0;
-    let fullest = report.devices.iter().rev().filter(holds_memory).max_by_key(|device| in_use(device));
+    let holds_memory = |device: &&Device| device.in_use_bytes() > 0 || device.ledger.cached_bytes > 0;
+    let fullest = report.devices.iter().rev().filter(holds_memory).max_by_key(|device| device.in_use_bytes());
     fullest.filter(|_| report.trigger == Trigger::Running && report.host.is_some())
-}
-
-fn in_use(device: &Device) -> u64 {
-    device.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add)
 }
 
 /// For a report with no failed request.
@@ -33,7 +29,7 @@ pub fn headline(report: &Report, host: &Host, who: &str) -> String {
         _ => "host memory keeps growing".into(),
     };
     let seen = if report.trigger == Trigger::Killed { " when last seen," } else { "" };
-    let on_gpu = |gpu: &Device| format!("{} in use on GPU {} and ", Bytes(in_use(gpu)), gpu.index);
+    let on_gpu = |gpu: &Device| format!("{} in use on GPU {} and ", Bytes(gpu.in_use_bytes()), gpu.index);
     let (on_gpu, resident) = (leading_gpu(report).map(on_gpu).unwrap_or_default(), Bytes(host.resident_bytes));
     format!("{what} {who}: {on_gpu}{resident} resident{seen} {} after its start", Seconds(report.seconds))
 }

@@ -72,7 +72,8 @@ fn room_for_sites(out: &str, end: usize) -> usize {
 fn by_role(out: &mut String, report: &Report, device: &Device, end: usize) -> bool {
     let first = report.findings.first();
     let largest = report.sites.iter().find(|site| site.device == Some(device.index));
-    let is_one_line = largest.is_some_and(|site| site.bytes > in_use(device) / 2 && site.bytes_per_step.is_none());
+    let is_one_line =
+        largest.is_some_and(|site| site.bytes > device.in_use_bytes() / 2 && site.bytes_per_step.is_none());
     let is_wanted = first.is_some_and(|it| it.needs_bytes.is_some()) || (is_one_line && device.shares.len() > 2);
     let (all, has_more) = (Share::if_telling(&device.shares), shares::has_more_to_come(&device.shares));
     // Its heading, its note, and the sites' table with one site.
@@ -166,15 +167,11 @@ fn failure(report: &Report, request: &Request, gpu: &str, who: &str) -> String {
     format!("{what} {who}: {wanted}{tensor} at {at}{times}{outcome}")
 }
 
-fn in_use(device: &Device) -> u64 {
-    device.pools.iter().fold(0, |sum, pool| sum.saturating_add(pool.in_use_bytes))
-}
-
 fn main_device(report: &Report) -> Option<&Device> {
     // The findings are about the fullest device.
     let highest = report.leading_peak().filter(|_| report.findings.is_empty()).map(|peak| peak.device);
     let named = report.devices.iter().find(|device| Some(device.index) == report.device.or(highest));
-    named.or_else(|| report.devices.iter().rev().max_by_key(|device| (in_use(device), device.peak_in_use_bytes)))
+    named.or_else(|| report.devices.iter().rev().max_by_key(|device| (device.in_use_bytes(), device.peak_in_use_bytes)))
 }
 
 fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
@@ -230,7 +227,7 @@ fn one_device(out: &mut String, device: &Device, request: Option<&Request>) {
 
 fn the_rest(out: &mut String, report: &Report, shown: Option<&Device>) {
     let others = report.devices.iter().filter(|device| shown.is_none_or(|shown| shown.index != device.index));
-    let mut parts: Vec<String> = others.map(|d| format!("{} on GPU {}", Bytes(in_use(d)), d.index)).collect();
+    let mut parts: Vec<String> = others.map(|d| format!("{} on GPU {}", Bytes(d.in_use_bytes()), d.index)).collect();
     let total = |chunks: &[Chunk]| Bytes(chunks.iter().map(|chunk| chunk.bytes).sum());
     parts.extend((!report.pinned.is_empty()).then(|| format!("{} pinned", total(&report.pinned))));
     parts.extend((!report.managed.is_empty()).then(|| format!("{} managed", total(&report.managed))));

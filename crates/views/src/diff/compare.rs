@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use whyoom_report::{Device, MemoryKind, Report, Site, Trigger};
+use whyoom_report::{MemoryKind, Report, Site, Trigger};
 
 use super::files::Renames;
 use super::pairs::{self, Side};
@@ -63,7 +63,7 @@ fn totals(sides: [(&Side, &Report); 2], device: impl Fn(u32) -> u32) -> Vec<Tota
         let mut figures = BTreeMap::new();
         for gpu in &report.devices {
             let reserved = gpu.pools.iter().try_fold(0, |sum, pool| pool.reserved_bytes?.checked_add(sum));
-            for (figure, bytes) in [side.peak(gpu.index), Some(in_use(gpu)), reserved].into_iter().enumerate() {
+            for (figure, bytes) in [side.peak(gpu.index), Some(gpu.in_use_bytes()), reserved].into_iter().enumerate() {
                 figures.extend(bytes.map(|bytes| ((MemoryKind::Device, Some(device(gpu.index)), figure), bytes)));
             }
         }
@@ -78,12 +78,12 @@ fn totals(sides: [(&Side, &Report); 2], device: impl Fn(u32) -> u32) -> Vec<Tota
     keys.into_iter().map(total).collect()
 }
 
-fn in_use(gpu: &Device) -> u64 {
-    gpu.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add)
-}
-
 fn held_now(report: &Report) -> Vec<Held<'_>> {
-    report.devices.iter().map(|gpu| Held { device: gpu.index, bytes: in_use(gpu), shares: &gpu.shares }).collect()
+    report
+        .devices
+        .iter()
+        .map(|gpu| Held { device: gpu.index, bytes: gpu.in_use_bytes(), shares: &gpu.shares })
+        .collect()
 }
 
 fn held_at_peak(report: &Report) -> Vec<Held<'_>> {

@@ -54,7 +54,7 @@ fn name(kind: MemoryKind) -> String {
 fn not_listed(report: &Report) -> Vec<Site> {
     let Some(host) = &report.host else { return Vec::new() };
     let on_devices = report.devices.iter().map(|device| {
-        let in_use = device.pools.iter().map(|pool| pool.in_use_bytes).fold(0, u64::saturating_add);
+        let in_use = device.in_use_bytes();
         (MemoryKind::Device, Some(device.index), in_use)
     });
     let on_host = [(MemoryKind::Host, None, host.estimated_bytes), (MemoryKind::Pinned, None, host.pinned_bytes)];
