@@ -1,25 +1,30 @@
-"""The side of a timed workload that takes turns with others. See `bench_jobs.in_turns`."""
+"""The side of a timed workload that takes turns with others. See `bench.jobs.in_turns`."""
 
 from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 REPEATS = 3
 
 
-def serve(works: dict[str, Callable[[], object]], count: dict[str, int]) -> int:
-    """For each name that is read, prints that work's CPU seconds over its count. Returns the sum of the counts."""
-
-    def timed(name: str) -> float:
-        began = time.process_time()
-        works[name]()
-        return time.process_time() - began
-
-    done = 0
+def turns(count: dict[str, int]) -> Iterator[str]:
+    """Gives each name that is read a few times, and prints the CPU seconds until the next is asked for, over its count."""
     for name in map(str.strip, sys.stdin):
+        times = []
+        for _ in range(REPEATS):
+            began = time.process_time()
+            yield name
+            times.append(time.process_time() - began)
         # The least, since the first finds the caches filled by another process.
-        print(min(timed(name) for _ in range(REPEATS)) / count[name], flush=True)
-        done += REPEATS * count[name]
+        print(min(times) / count[name], flush=True)
+
+
+def serve(works: dict[str, Callable[[], object]], count: dict[str, int]) -> int:
+    """Does the work of each turn, and returns the sum of the counts."""
+    done = 0
+    for name in turns(count):
+        works[name]()
+        done += count[name]
     return done

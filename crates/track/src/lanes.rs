@@ -15,11 +15,16 @@ impl<T: Default> Default for Lanes<T> {
     }
 }
 
+/// Threads that are started together have ids that are close, and so a lane each.
+#[inline(always)]
+pub fn index(thread: u32) -> usize {
+    thread as usize % COUNT
+}
+
 impl<T> Lanes<T> {
-    /// Threads that are started together have ids that are close, and so a lane each.
     #[inline]
     pub fn of(&self, thread: u32) -> &T {
-        &self.0[thread as usize % COUNT].0
+        &self.0[index(thread)].0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {

@@ -38,12 +38,62 @@ impl<'a> Thread<'a> {
     /// Free-threaded builds keep the instructions apart from it.
     #[inline(always)]
     pub fn trace(self, trace: &mut Trace) {
-        let layout = self.interpreter.layout;
-        if layout.code_bytecode.is_some() && layout.code_bytecodes.is_none() {
-            trace.extend(self.words_at(layout.frame_instruction));
+        if self.has_a_word_for_a_frame() {
+            trace.extend(self.words_at(self.interpreter.layout.frame_instruction));
         } else {
             self.trace_in_full(trace);
         }
+    }
+
+    #[inline(always)]
+    fn has_a_word_for_a_frame(self) -> bool {
+        let layout = self.interpreter.layout;
+        layout.code_bytecode.is_some() && layout.code_bytecodes.is_none()
+    }
+
+    /// `None` unless `trace` would add just these words. Otherwise the address in the first slot of the frame at `depth` among
+    /// them, or 0 for no depth.
+    #[inline(always)]
+    pub fn argument_if_at(self, words: &[usize], depth: Option<usize>) -> Option<usize> {
+        let layout = self.interpreter.layout;
+        if !self.has_a_word_for_a_frame() {
+            return self.argument_if_at_in_full(words, depth);
+        }
+        let (instruction, back) = (layout.frame_instruction, layout.frame_back);
+        // SAFETY: the frames of the calling thread are live, and have both fields.
+        let pass = |frame: usize, &word: &usize| unsafe {
+            (frame != 0 && field::<usize>(frame, instruction) == word).then(|| field(frame, back))
+        };
+        let (inner, outer) = words.split_at_checked(depth.unwrap_or(0))?;
+        // SAFETY: this is the calling thread's own state, which only it changes.
+        let frame = inner.iter().try_fold(unsafe { self.interpreter.innermost_frame(self.state as usize) }, pass)?;
+        (outer.iter().try_fold(frame, pass)? == 0).then_some(())?;
+        // SAFETY: every frame has room for a slot, and what is in it is not followed.
+        Some(if depth.is_some() && frame != 0 { unsafe { layout.local(frame, 0) } } else { 0 })
+    }
+
+    #[inline(never)]
+    fn argument_if_at_in_full(self, words: &[usize], depth: Option<usize>) -> Option<usize> {
+        let (mut expected, mut is_at, mut argument) = (words.as_chunks().0.iter().enumerate(), true, 0);
+        self.each_frame(|frame, raw| {
+            let index = expected.next().filter(|&(_, &words)| words == raw).map(|(index, _)| index);
+            if index.is_some() && index == depth {
+                // SAFETY: as above.
+                argument = unsafe { self.interpreter.layout.local(frame, 0) };
+            }
+            is_at = index.is_some();
+            is_at
+        });
+        (is_at && expected.next().is_none() && words.len().is_multiple_of(2)).then_some(argument)
+    }
+
+    /// How many frames of the trace come before the one that has this depth in a traceback, or before the outermost.
+    pub fn depth_in_trace(self, shown: usize) -> Option<usize> {
+        let (_, frame, depth) = self.shown_frame(shown)?;
+        if !self.has_a_word_for_a_frame() {
+            return Some(depth);
+        }
+        self.addresses().position(|other| other == frame)
     }
 
     #[inline(never)]
@@ -62,14 +112,20 @@ impl<'a> Thread<'a> {
 
     /// The offset of the innermost instruction, and the address in the first slot of the frame at `depth`. 0 for none.
     pub fn instruction_and_argument(self, depth: Option<usize>) -> (usize, usize) {
-        let (mut instruction, mut last, mut left) = (None, None, depth.unwrap_or(0));
-        self.each_frame(|frame, [_, offset]| {
-            (instruction, last, left) = (instruction.or(Some(offset)), Some(frame), left.wrapping_sub(1));
-            left != usize::MAX
-        });
+        let Some((instruction, frame, _)) = self.shown_frame(depth.unwrap_or(0)) else { return (0, 0) };
         // SAFETY: every frame has room for a slot, and what is in it is not followed.
-        let argument = depth.and(last).map(|frame| unsafe { self.interpreter.layout.local(frame, 0) });
-        (instruction.unwrap_or(0), argument.unwrap_or(0))
+        (instruction, depth.map_or(0, |_| unsafe { self.interpreter.layout.local(frame, 0) }))
+    }
+
+    /// The offset of the innermost instruction, and then the frame at `depth` or else the outermost, with the depth that it has.
+    fn shown_frame(self, depth: usize) -> Option<(usize, usize, usize)> {
+        let mut found = None;
+        self.each_frame(|frame, [_, offset]| {
+            let (instruction, reached) = found.map_or((offset, 0), |(first, _, before)| (first, before + 1));
+            found = Some((instruction, frame, reached));
+            reached < depth
+        });
+        found
     }
 
     #[inline]
@@ -81,17 +137,22 @@ impl<'a> Thread<'a> {
     /// One word of every frame, at an offset from the layout.
     #[inline(always)]
     fn words_at(self, offset: usize) -> impl Iterator<Item = usize> {
+        // SAFETY: the frames of the calling thread are live, and have the field.
+        self.addresses().map(move |frame| unsafe { field(frame, offset) })
+    }
+
+    /// Of all the frames.
+    #[inline(always)]
+    fn addresses(self) -> impl Iterator<Item = usize> {
         let back = self.interpreter.layout.frame_back;
-        // SAFETY: as above.
+        // SAFETY: as in `each_frame`.
         let mut frame = unsafe { self.interpreter.innermost_frame(self.state as usize) };
         let next = move || {
             let this = Some(frame).filter(|&frame| frame != 0)?;
             BYTES_AHEAD.into_iter().for_each(|bytes| arch::prefetch(this.wrapping_sub(bytes)));
-            // SAFETY: the frames of the calling thread are live, and have both fields.
-            unsafe {
-                frame = field(this, back);
-                Some(field(this, offset))
-            }
+            // SAFETY: the frames of the calling thread are live, and have the field.
+            frame = unsafe { field(this, back) };
+            Some(this)
         };
         std::iter::from_fn(next).take(MOST_FRAMES)
     }

@@ -47,14 +47,19 @@ impl Trace {
         &self.words
     }
 
+    /// Whether it may be stored whole.
+    pub fn is_short(&self) -> bool {
+        self.words.len() <= MOST_KEPT
+    }
+
     /// What is stored to know it again.
     pub fn to_kept(&self) -> Box<[usize]> {
-        if self.words.len() <= MOST_KEPT { self.words[..].into() } else { self.digest().into() }
+        if self.is_short() { self.words[..].into() } else { self.digest().into() }
     }
 
     #[inline(always)]
     pub fn is(&self, kept: &[usize]) -> bool {
-        if self.words.len() <= MOST_KEPT { *self.words == *kept } else { self.digest() == kept }
+        if self.is_short() { *self.words == *kept } else { self.digest() == kept }
     }
 
     /// A second hash, beside the one by which it is found. No short trace begins with this word.

@@ -10,16 +10,12 @@ use whyoom_track::stack::Stack;
 use whyoom_track::time::Time;
 
 use super::capture::{self, Known, Stacks};
-use super::interner::Position;
+use super::interner::{CHUNK, Position, WAITER};
 use super::waiters::Waiter;
 use crate::base::locks::lock;
 use crate::base::settings::SETTINGS;
 use crate::base::threads::thread_id;
 use crate::python::Trace;
-
-/// They end a key's frames, where PyTorch's keys have the address of a class or 0.
-const WAITER: usize = 1;
-const CHUNK: usize = 2;
 
 per_thread! {
     pub static OWN_CALL: u32 = 0;
@@ -38,7 +34,7 @@ impl Stacks {
         let known = &mut *lock(&self.known);
         let stack = known.interner.recall(&key).unwrap_or_else(|| {
             let python = known.resolve(python);
-            known.interner.intern_as(&key, Stack::new(python, None, Vec::new(), false))
+            known.interner.intern_as(&key, Stack::new(python, None, Vec::new(), false), None)
         });
         let (call, spot) = (known.calls.latest.wrapping_add(1).max(1), capture::spot(python, &stack));
         known.calls.latest = call;

@@ -12,36 +12,23 @@ use whyoom_track::stack::Stack;
 
 use super::backward::{self, Op};
 use super::bare::Bare;
-use super::interner::{Interner, Position};
+use super::interner::{Interner, PYTHON_ALONE, Position};
 use super::loaders::{Loading, Loadings, WORKS_FOR};
 use super::native::Unwinder;
+use super::tasks::Tasks;
 use super::waiters::Calls;
 use crate::base::locks::lock;
 use crate::base::settings::{SETTINGS, now};
 use crate::base::threads::thread_id;
 use crate::python::{Codes, Finder, Thread, Trace};
 
-const MOST_TASKS: usize = 256;
-
 type Frames = SmallVec<[NativeFrame; 64]>;
-
-/// A call of `backward()`.
-struct Task {
-    address: usize,
-    thread: u32,
-    keeps_graph: bool,
-    /// The Python frames of the call, with `inherited` below them.
-    caller: Arc<Stack>,
-    /// The frames of the call that the calling thread was itself working for.
-    inherited: Option<Arc<Stack>>,
-}
 
 #[derive(Default)]
 pub struct Known {
     codes: Codes,
     pub(super) interner: Interner,
-    /// The calls of `backward()`, with the one that was last used at the end. No hook sees one end.
-    tasks: Vec<Task>,
+    pub(super) tasks: Tasks,
     pub(super) calls: Calls,
     loadings: Loadings,
 }
@@ -51,7 +38,7 @@ pub struct Stacks {
     pub(super) known: Mutex<Known>,
     bare: Bare,
     pub python: Finder,
-    unwinder: Unwinder,
+    pub(super) unwinder: Unwinder,
     /// Whether any of `tasks` keeps its graph. It spares each node the lock.
     has_kept_graph: AtomicBool,
 }
@@ -80,7 +67,6 @@ impl Stacks {
     }
 
     /// Exact Python frames, over the native frames that were under them when they were first seen, and the spot.
-    #[inline]
     pub fn for_chunk(&self) -> (Arc<Stack>, u64) {
         let thread = self.python.own_thread_if_found();
         let stack = self.of(thread);
@@ -93,7 +79,6 @@ impl Stacks {
         self.of(self.python.own_thread_if_found())
     }
 
-    #[inline(always)]
     fn of(&self, thread: Option<Thread>) -> Arc<Stack> {
         let op = backward::running();
         let mut key = Trace::default();
@@ -107,7 +92,7 @@ impl Stacks {
         key.push(op.map_or(0, |op| op.class));
         key.push(known.below(op).map_or(0, |stack| ptr::from_ref(stack) as usize));
         known.interner.recall(&key).unwrap_or_else(|| {
-            let inherited = known.inherited(op).cloned();
+            let inherited = known.tasks.inherited(op).cloned();
             drop(known);
             self.first_seen(&key, inherited)
         })
@@ -137,17 +122,31 @@ impl Stacks {
 
     /// Returns whether it is the job's. `torch.compile` traces backward passes of its own, on tensors that have no memory.
     pub fn begin_backward(&self, address: usize, keeps_graph: bool) -> bool {
-        let caller = Stack::new(self.position().python, None, Vec::new(), false);
+        let caller = self.python_frames();
         let is_the_jobs = !caller.passes_through("/torch/_dynamo/convert_frame.py");
-        let mut known = lock(&self.known);
-        let (caller, inherited) = (known.interner.intern(caller), known.inherited(backward::running()).cloned());
-        known.tasks.retain(|task| task.address != address);
-        if known.tasks.len() == MOST_TASKS {
-            known.tasks.remove(0);
-        }
-        known.tasks.push(Task { address, thread: thread_id(), keeps_graph, caller, inherited });
-        self.has_kept_graph.store(known.tasks.iter().any(|task| task.keeps_graph), Relaxed);
+        let tasks = &mut lock(&self.known).tasks;
+        tasks.begin(address, keeps_graph, caller, backward::running());
+        self.has_kept_graph.store(tasks.any_keeps_graph(), Relaxed);
         is_the_jobs
+    }
+
+    #[inline]
+    pub fn keeps_graph(&self, address: usize) -> bool {
+        self.has_kept_graph.load(Relaxed) && lock(&self.known).tasks.keeps_graph(address)
+    }
+
+    /// The thread's own and those that it inherits, with no op and no native frames.
+    fn python_frames(&self) -> Arc<Stack> {
+        let (op, mut key) = (backward::running(), Trace::default());
+        self.python.own_thread().inspect(|thread| thread.trace(&mut key));
+        let mut known = lock(&self.known);
+        key.extend([PYTHON_ALONE, known.below(op).map_or(0, |stack| ptr::from_ref(stack) as usize)]);
+        known.interner.recall(&key).unwrap_or_else(|| {
+            let inherited = known.tasks.inherited(op).cloned();
+            drop(known);
+            let stack = Stack::new(self.position().python, None, Vec::new(), false);
+            lock(&self.known).interner.intern_as(&key, stack, inherited)
+        })
     }
 
     /// The call that the thread which this one is starting will work for, if that is a loader's. It does not search for Python,
@@ -157,11 +156,6 @@ impl Stacks {
         let mut known = lock(&self.known);
         let python = known.resolve(Some(thread));
         known.loadings.of(python)
-    }
-
-    pub fn keeps_graph(&self, address: usize) -> bool {
-        self.has_kept_graph.load(Relaxed)
-            && lock(&self.known).tasks.iter().rfind(|task| task.address == address).is_some_and(|task| task.keeps_graph)
     }
 
     pub fn has_found_python(&self) -> bool {
@@ -176,12 +170,14 @@ impl Stacks {
         self.python.note()
     }
 
-    /// A code object is about to be freed, and another may come to have its address.
-    pub fn forget_code(&self, address: usize) {
+    /// A code object is about to be freed, and another may come to have its address. Returns whether any trace has had it.
+    pub fn forget_code(&self, address: usize) -> bool {
         let mut known = lock(&self.known);
-        if known.codes.forget(address) {
+        let was_known = known.codes.forget(address);
+        if was_known {
             known.interner.forget_addresses();
         }
+        was_known
     }
 
     fn position(&self) -> Position {
@@ -221,20 +217,8 @@ impl Known {
 
     /// The frames of the call that the thread works for.
     #[inline]
-    fn below(&mut self, op: Option<Op>) -> Option<&Stack> {
-        self.inherited(op).map(Arc::as_ref).or_else(|| WORKS_FOR.get().map(|loading| loading.stack))
-    }
-
-    /// The frames that belong below the thread's own while it runs `op`.
-    #[inline]
-    fn inherited(&mut self, op: Option<Op>) -> Option<&Arc<Stack>> {
-        let address = op?.task;
-        if self.tasks.last()?.address != address {
-            let index = self.tasks.iter().rposition(|task| task.address == address)?;
-            self.tasks[index..].rotate_left(1);
-        }
-        let task = self.tasks.last()?;
-        if task.thread == thread_id() { task.inherited.as_ref() } else { Some(&task.caller) }
+    pub(super) fn below(&mut self, op: Option<Op>) -> Option<&Stack> {
+        self.tasks.inherited(op).map(Arc::as_ref).or_else(|| WORKS_FOR.get().map(|loading| loading.stack))
     }
 }
 

@@ -11,6 +11,11 @@ use crate::python::Trace;
 /// More than the sites of a large model, so that an ordinary job never sweeps.
 const FEWEST_BEFORE_SWEEP: usize = 1 << 15;
 
+/// These end a key's frames, where the key of one of PyTorch's chunks has the address of a class or 0.
+pub const WAITER: usize = 1;
+pub const CHUNK: usize = 2;
+pub const PYTHON_ALONE: usize = 3;
+
 struct Recent {
     words: Box<[usize]>,
     stack: Arc<Stack>,
@@ -47,10 +52,10 @@ impl Interner {
     }
 
     /// Interns a stack that has nothing beyond what its key tells.
-    pub fn intern_as(&mut self, key: &Trace, stack: Stack) -> Arc<Stack> {
+    pub fn intern_as(&mut self, key: &Trace, stack: Stack, inherited: Option<Arc<Stack>>) -> Arc<Stack> {
         let stack = self.intern(stack);
         self.sweep_if_due(&stack);
-        self.recent.insert(key.hash(), Recent { words: key.to_kept(), stack: stack.clone(), _inherited: None });
+        self.recent.insert(key.hash(), Recent { words: key.to_kept(), stack: stack.clone(), _inherited: inherited });
         stack
     }
 

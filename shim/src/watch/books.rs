@@ -1,85 +1,66 @@
-//! The ledger behind its lock.
-//!
-//! A thread that finds the lock taken does not wait. For a moment it puts its events in the backlog, which is applied
-//! before anything else is done with the ledger.
+//! The ledger behind its lock, and the log of the events that it has yet to take.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use whyoom_track::ledger::{Backlog, Device, Ledger};
+use rustc_hash::FxHashMap;
+use whyoom_track::ledger::{Device, Ledger, Log, OwnLane, TrackId};
+use whyoom_track::stack::Stack;
 
 use crate::base::locks::lock;
-use crate::base::settings::SETTINGS;
 use crate::base::threads::thread_id;
-use crate::base::{arch, faults};
-
-/// About 0.1 ms. An alarm that an event in the backlog raises is answered by the first event after that.
-const TICKS_IN_BACKLOG: u64 = 1 << 18;
+use crate::stacks::Predictor;
 
 #[derive(Default)]
 pub struct Books {
     ledger: Mutex<Ledger>,
-    /// Only a job whose threads have met has one.
-    pub(super) backlog: OnceLock<Box<Backlog>>,
+    pub(super) log: Log<KnownTracks>,
     /// A bit for each of the first devices that is open.
     pub(super) open: AtomicU64,
 }
 
-per_thread! {
-    /// When this thread began to use the backlog.
-    static MET_ANOTHER: Option<u64> = None;
+/// The tracks that a lane's threads have had from the ledger, and so can name in the log. Only a track that is in `by_stack` is
+/// put in the predictor, and only under the ledger's lock is one put in `by_stack`.
+#[derive(Default)]
+pub struct KnownTracks {
+    pub predictor: Predictor,
+    pub by_stack: FxHashMap<TrackKey, TrackId>,
+}
+
+/// The address of a stack, which its track keeps alive, and the spot.
+pub type TrackKey = (usize, u64, Device);
+
+pub fn key_of(stack: &Arc<Stack>, spot: u64, device: Device) -> TrackKey {
+    (Arc::as_ptr(stack) as usize, spot, device)
 }
 
 impl Books {
     /// The ledger, with every event so far applied.
-    #[inline]
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.caught_up(lock(&self.ledger))
+        let mut ledger = lock(&self.ledger);
+        self.log.apply_to(&mut ledger);
+        ledger
     }
 
-    /// `None` if this thread's events are for the backlog.
-    #[inline(always)]
-    pub(super) fn ledger_if_free(&self) -> Option<MutexGuard<'_, Ledger>> {
-        if MET_ANOTHER.get().is_some_and(|then| arch::ticks().wrapping_sub(then) < TICKS_IN_BACKLOG) {
-            return None;
-        }
-        let Ok(ledger) = self.ledger.try_lock() else { return self.when_taken() };
-        faults::with_a_lock_held();
-        MET_ANOTHER.set(None);
-        Some(self.caught_up(ledger))
-    }
-
-    /// A watermark's report must come at the allocation that crosses it, which may be the job's last.
-    #[cold]
-    fn when_taken(&self) -> Option<MutexGuard<'_, Ledger>> {
-        if SETTINGS.config.watermark.is_some() {
-            return Some(self.ledger());
-        }
-        MET_ANOTHER.set(Some(arch::ticks()));
-        None
-    }
-
-    #[inline(always)]
-    fn caught_up<'a>(&self, mut ledger: MutexGuard<'a, Ledger>) -> MutexGuard<'a, Ledger> {
-        if let Some(backlog) = self.backlog.get().filter(|backlog| !backlog.is_empty()) {
-            catch_up(backlog, &mut ledger);
+    /// For an `Event`, at which the ledger may give the ids of idle tracks to others.
+    pub(super) fn ledger_for_an_event(&self) -> MutexGuard<'_, Ledger> {
+        let mut ledger = self.ledger();
+        if ledger.is_pruning_due() {
+            self.log.each_remembered(|tracks| *tracks = KnownTracks::default());
+            self.log.apply_to(&mut ledger);
         }
         ledger
     }
 
     #[inline(always)]
+    pub(super) fn lane(&self) -> OwnLane<'_, KnownTracks> {
+        self.log.lane(thread_id())
+    }
+
+    #[inline(always)]
     pub(super) fn is_open(&self, device: Device) -> bool {
         self.open.load(Relaxed) & bit(device) != 0
-    }
-}
-
-/// A thread that stayed at the lock would fetch the others' events one by one.
-#[cold]
-#[inline(never)]
-fn catch_up(backlog: &Backlog, ledger: &mut Ledger) {
-    if backlog.apply_to(ledger, thread_id()) {
-        MET_ANOTHER.set(Some(arch::ticks()));
     }
 }
 

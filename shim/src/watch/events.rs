@@ -7,7 +7,7 @@ use whyoom_explain::growth::warning;
 use whyoom_explain::occasion::Occasion;
 use whyoom_explain::recording::Observed;
 use whyoom_track::config::Fault;
-use whyoom_track::ledger::{Alarm, Chunk, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
+use whyoom_track::ledger::{Alarm, Brief, Device, Due, Event, Ledger, Memory, PoolKind, Thresholds};
 
 use super::books::bit;
 use super::state::Watch;
@@ -16,7 +16,6 @@ use crate::base::faults::fail_if_told;
 use crate::base::memory;
 use crate::base::safe_io::SafeIo;
 use crate::base::settings::SETTINGS;
-use crate::base::threads::thread_id;
 
 fn thresholds(total: Option<u64>) -> Thresholds {
     let config = &SETTINGS.config;
@@ -27,17 +26,7 @@ fn thresholds(total: Option<u64>) -> Thresholds {
 impl Watch {
     #[inline(never)]
     pub fn record(&self, event: Event) {
-        match self.books.ledger_if_free() {
-            Some(ledger) => self.change(ledger, |ledger| ledger.apply(event)),
-            None => self.queue(event),
-        }
-    }
-
-    #[inline(never)]
-    fn queue(&self, event: Event) {
-        if !self.books.backlog.get_or_init(Box::default).add(thread_id(), event) {
-            self.change(self.books.ledger(), |_| {});
-        }
+        self.change(self.books.ledger_for_an_event(), |ledger| ledger.apply(event));
     }
 
     /// For an event that may be the first on its device.
@@ -46,27 +35,17 @@ impl Watch {
         self.record(event);
     }
 
-    // The next two come for every tensor, and it takes time to build an event.
-
+    /// For an event that takes no memory. An alarm in the batch that it fills waits for the next chunk, since only there can
+    /// the job be asked what holds its memory.
     #[inline(always)]
-    pub fn take_chunk(&self, pool: PoolKind, device: Device, address: u64, chunk: Chunk, spot: u64) {
-        self.open(device);
-        match self.books.ledger_if_free() {
-            Some(ledger) => self.change(ledger, |ledger| ledger.take_chunk(pool, device, address, chunk, spot)),
-            None => self.queue(Event::ChunkTaken { pool, device, address, chunk, spot }),
+    pub fn log(&self, event: Brief) {
+        if self.books.lane().append(event) {
+            drop(self.books.ledger());
         }
     }
 
     #[inline(always)]
-    pub fn return_chunk(&self, pool: PoolKind, device: Device, address: u64) {
-        match self.books.ledger_if_free() {
-            Some(ledger) => self.change(ledger, |ledger| ledger.return_chunk(pool, device, address)),
-            None => self.queue(Event::ChunkReturned { pool, device, address }),
-        }
-    }
-
-    #[inline(always)]
-    fn open(&self, device: Device) {
+    pub(super) fn open(&self, device: Device) {
         if !self.books.is_open(device) {
             self.open_if_new(device);
         }
@@ -95,9 +74,10 @@ impl Watch {
     }
 
     #[inline(always)]
-    fn change(&self, mut ledger: MutexGuard<Ledger>, change: impl FnOnce(&mut Ledger)) {
+    pub(super) fn change(&self, mut ledger: MutexGuard<Ledger>, change: impl FnOnce(&mut Ledger)) {
         fail_if_told(Fault::Ledger);
         change(&mut ledger);
+        self.books.log.note_slack(&ledger);
         if ledger.has_alarm() {
             self.answer_alarms(ledger);
         }

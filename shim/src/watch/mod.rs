@@ -1,6 +1,7 @@
 //! The watching of the devices: its state, the way of an event to the ledger, and the making of reports.
 
 mod books;
+mod chunks;
 pub mod driver;
 mod events;
 mod exit;
@@ -16,6 +17,7 @@ mod state;
 mod walks;
 mod warnings;
 
+pub use chunks::Placed;
 pub use parts::{Part, install, is_opaque};
 pub use reporter::{Moment, with_publisher};
 pub use reporting::IS_GROWTH_WAITING;

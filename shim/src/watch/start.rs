@@ -24,9 +24,7 @@ fn start() -> Option<&'static Watch> {
         return None;
     }
     let watch = Watch::default();
-    python::tell_of_freed_code(Listener::Devices, |code| {
-        _ = observe_if_started(|watch| watch.stacks.forget_code(code))
-    });
+    python::tell_of_freed_code(Listener::Devices, |code| _ = observe_if_started(|watch| watch.forget_code(code)));
     if watch.recorder.is_on() {
         watch.books.ledger().journal.start();
     }

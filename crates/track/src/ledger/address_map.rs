@@ -39,15 +39,19 @@ impl<T> AddressMap<T> {
         self.entry_mut(self.find(address)?.1).value.as_mut()
     }
 
-    /// The address must not be in the map.
+    /// Returns the value that the address had.
     #[inline(always)]
-    pub fn add(&mut self, address: u64, value: T) {
+    pub fn insert(&mut self, address: u64, value: T) -> Option<T> {
+        if let Some((_, index)) = self.find(address) {
+            return self.entry_mut(index).value.replace(value);
+        }
         if self.vacant == END {
             self.grow();
         }
         let (index, hash) = (self.vacant, self.hash(address));
         let next = std::mem::replace(&mut self.heads[hash], index);
         self.vacant = std::mem::replace(self.entry_mut(index), Entry { address, next, value: Some(value) }).next;
+        None
     }
 
     #[inline(always)]
@@ -80,7 +84,7 @@ impl<T> AddressMap<T> {
     }
 
     /// The entry before the one with this address, and that one.
-    #[inline]
+    #[inline(always)]
     fn find(&self, address: u64) -> Option<(u32, u32)> {
         let (mut before, mut index) = (END, self.heads[self.hash(address)]);
         while index != END && self.entry(index).address != address {
@@ -127,11 +131,9 @@ mod tests {
             let (mut map, mut model) = (AddressMap::default(), BTreeMap::new());
             for (turn, address) in numbers.into_iter().map(|number| number * 512).enumerate() {
                 prop_assert_eq!(map.get(address), model.get(&address));
-                let removed = model.remove(&address);
-                prop_assert_eq!(map.remove(address), removed);
-                if removed.is_none() {
-                    map.add(address, turn);
-                    model.insert(address, turn);
+                match turn % 3 {
+                    0 => prop_assert_eq!(map.remove(address), model.remove(&address)),
+                    _ => prop_assert_eq!(map.insert(address, turn), model.insert(address, turn)),
                 }
             }
             prop_assert_eq!(map.iter().map(|(address, &turn)| (address, turn)).collect::<BTreeMap<_, _>>(), model);

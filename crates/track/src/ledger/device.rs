@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::address_map::AddressMap;
-use super::event::{Chunk, DriverPool, Origin, PoolKind, Region};
+use super::event::{DriverPool, PoolKind, Region, TrackId};
 use super::few::Few;
+use super::live::{Facts, LiveChunk};
 use super::tracks::Tracks;
 use crate::chunk_map::Span;
+use crate::frames::Maker;
 use crate::history::History;
-use crate::shape::Shape;
 use crate::time::Time;
 
 #[derive(Debug, PartialEq)]
@@ -60,14 +61,19 @@ impl Stats {
     }
 }
 
-#[derive(Default)]
-pub struct Pool {
+pub struct Pool<C = LiveChunk> {
     pub stats: Stats,
     pub limit: Option<u64>,
     /// By address. Empty for `Unpooled`, whose chunks are the regions themselves.
-    pub chunks: AddressMap<Chunk>,
+    pub chunks: AddressMap<C>,
     /// The chunks whose memory is unmapped.
-    asleep: BTreeMap<u64, Chunk>,
+    asleep: BTreeMap<u64, C>,
+}
+
+impl<C> Default for Pool<C> {
+    fn default() -> Self {
+        Pool { stats: Stats::default(), limit: None, chunks: AddressMap::default(), asleep: BTreeMap::new() }
+    }
 }
 
 #[derive(Default)]
@@ -112,19 +118,14 @@ impl DeviceBooks {
         self.era_peaks[0].max(self.era_peaks[1])
     }
 
-    /// Puts the allocation on its track.
-    #[inline]
-    fn charge(&mut self, kind: PoolKind, bytes: u64, origin: &mut Origin, spot: u64, shape: &Option<Shape>) {
-        self.pool(kind).stats.count(bytes);
-        self.in_use += bytes;
-        let track = self.tracks.allocated(origin, spot, bytes, shape);
-        if kind == PoolKind::Unpooled {
-            self.tracks.mark_unpooled(track);
-        }
-        self.tracks.reached(self.in_use, track, origin.time);
-        origin.track = Some(track);
-        if self.history.wants(origin.time, self.in_use) {
-            self.history.record(origin.time, self.in_use, self.tracks.live());
+    /// Puts the allocation on its track. Its pool has counted it.
+    #[inline(always)]
+    fn charge(&mut self, track: TrackId, facts: &Facts) {
+        self.in_use += facts.bytes;
+        self.tracks.allocated(track, facts);
+        self.tracks.reached(self.in_use, track, facts.time);
+        if self.history.wants(facts.time, self.in_use) {
+            self.history.record(facts.time, self.in_use, self.tracks.live());
         }
         let allocations = self.tracks.clock.allocations;
         if allocations > self.era_end {
@@ -134,32 +135,59 @@ impl DeviceBooks {
         if let Some(level) = self.thresholds.watermark.take_if(|level| self.in_use > *level) {
             self.alarms.push(Alarm::Watermark(level));
         }
-        if let Some(due) = self.due() {
-            self.is_looking = true;
-            self.alarms.push(Alarm::Piles(due));
+        self.passed_over = self.passed_over.min(self.tracks.piled);
+        if self.tracks.piled > 0 && !self.is_looking {
+            self.raise_if_piled_up();
         }
     }
 
     /// For a region outside any pool, which is its own chunk.
     pub fn charge_region(&mut self, region: &mut Region) {
-        self.charge(PoolKind::Unpooled, region.bytes, &mut region.origin, 0, &None);
+        let (origin, bytes) = (&mut region.origin, region.bytes);
+        let track = self.tracks.of(&origin.stack, 0);
+        self.tracks.mark_unpooled(track);
+        self.pool(PoolKind::Unpooled).stats.count(bytes);
+        self.charge(track, &Facts::new(bytes, origin));
+        origin.track = Some(track);
     }
 
-    fn due(&mut self) -> Option<Due> {
-        let (piled, Thresholds { growth, is_growth_chosen, total, .. }) = (self.tracks.piled, self.thresholds);
-        self.passed_over = self.passed_over.min(piled);
-        let mut bytes = growth.filter(|_| piled > 0 && !self.is_looking)?;
+    pub fn refund_region(&mut self, region: &Region) {
+        self.pool(PoolKind::Unpooled).stats.in_use -= region.bytes;
+        self.in_use -= region.bytes;
+        region.origin.track.inspect(|&track| self.tracks.freed(track, region.bytes));
+    }
+
+    /// The growth that is worth a warning, and what must have piled up for the next look at the trends.
+    fn levels(&self) -> Option<(u64, u64)> {
+        let Thresholds { growth, is_growth_chosen, total, .. } = self.thresholds;
+        let mut bytes = growth?;
         // A job that is close to the limit without its leak would never reach the default threshold.
         if let Some(total) = total.filter(|_| !is_growth_chosen) {
             bytes = bytes.min((total.saturating_sub(self.recent_peak()) / 3).max(total / 100));
         }
         let stride = (bytes / 8).max(self.passed_over / 16);
         let bytes = bytes.max(self.reported.saturating_mul(2));
-        let is_urgent = is_growth_chosen || total.is_some_and(|total| self.in_use > total / 4 * 3);
-        (piled >= bytes && piled >= self.passed_over + stride).then(|| {
-            let room = total.map_or(0, |total| total.saturating_sub(self.recent_peak()));
-            Due { bytes, is_urgent, is_chosen: is_growth_chosen, room }
-        })
+        Some((bytes, bytes.max(self.passed_over + stride)))
+    }
+
+    #[inline(never)]
+    fn raise_if_piled_up(&mut self) {
+        let Some((bytes, _)) = self.levels().filter(|&(_, next)| self.tracks.piled >= next) else { return };
+        let Thresholds { is_growth_chosen: is_chosen, total, .. } = self.thresholds;
+        let is_urgent = is_chosen || total.is_some_and(|total| self.in_use > total / 4 * 3);
+        let room = total.map_or(0, |total| total.saturating_sub(self.recent_peak()));
+        self.is_looking = true;
+        self.alarms.push(Alarm::Piles(Due { bytes, is_urgent, is_chosen, room }));
+    }
+
+    /// See `Ledger::slack`. A pile rises by what an earlier step has kept, which may be more than this step takes, and the
+    /// level falls as the device fills. So it is half of the way that is left.
+    pub fn slack(&self) -> u64 {
+        match self.levels() {
+            _ if !self.alarms.is_empty() || self.thresholds.watermark.is_some() => 0,
+            Some((_, next)) => next.saturating_sub(self.tracks.piling) / 2,
+            None => u64::MAX,
+        }
     }
 
     pub fn looked(&mut self, reported: Option<u64>) {
@@ -170,31 +198,30 @@ impl DeviceBooks {
         }
     }
 
-    #[inline]
-    pub fn refund(&mut self, kind: PoolKind, bytes: u64, origin: &Origin) {
-        self.pool(kind).stats.in_use -= bytes;
-        self.in_use -= bytes;
-        if let Some(track) = origin.track {
-            self.tracks.freed(track, bytes);
+    #[inline(always)]
+    pub fn take_chunk(&mut self, kind: PoolKind, address: u64, track: TrackId, facts: &Facts) {
+        let pool = self.pools.get_or_add(kind, Pool::default);
+        let weights_pass = (self.tracks.maker(track) == Maker::Weights).then_some(0);
+        // Its return was missed.
+        if let Some(old) = pool.chunks.insert(address, LiveChunk { facts: *facts, track, weights_pass }) {
+            pool.stats.in_use -= old.facts.bytes;
+            self.in_use -= old.facts.bytes;
+            self.tracks.freed(old.track, old.facts.bytes);
         }
+        pool.stats.count(facts.bytes);
+        self.charge(track, facts);
     }
 
-    #[inline]
-    pub fn take_chunk(&mut self, kind: PoolKind, address: u64, mut chunk: Chunk, spot: u64) {
-        if self.pool(kind).chunks.get(address).is_some() {
-            self.return_chunk(kind, address);
-        }
-        self.charge(kind, chunk.bytes, &mut chunk.origin, spot, &chunk.shape);
-        self.pool(kind).chunks.add(address, chunk);
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn return_chunk(&mut self, kind: PoolKind, address: u64) {
-        if let Some(chunk) = self.pools.get_mut(kind).and_then(|pool| pool.chunks.remove(address)) {
-            self.refund(kind, chunk.bytes, &chunk.origin);
-        } else if let Some(chunk) = self.pools.get_mut(kind).and_then(|pool| pool.asleep.remove(&address)) {
-            chunk.origin.track.inspect(|&track| self.tracks.bring_back(track, 0));
-            self.refund(kind, 0, &chunk.origin);
+        let Some(pool) = self.pools.get_mut(kind) else { return };
+        if let Some(LiveChunk { facts: Facts { bytes, .. }, track, .. }) = pool.chunks.remove(address) {
+            pool.stats.in_use -= bytes;
+            self.in_use -= bytes;
+            self.tracks.freed(track, bytes);
+        } else if let Some(chunk) = pool.asleep.remove(&address) {
+            self.tracks.bring_back(chunk.track, 0);
+            self.tracks.freed(chunk.track, 0);
         }
     }
 
@@ -204,9 +231,9 @@ impl DeviceBooks {
         let inside: Vec<u64> = pool.chunks.iter().map(|(address, _)| address).filter(|&it| span.contains(it)).collect();
         for address in inside {
             let Some(chunk) = pool.chunks.remove(address) else { continue };
-            pool.stats.in_use -= chunk.bytes;
-            self.in_use -= chunk.bytes;
-            chunk.origin.track.inspect(|&track| self.tracks.set_aside(track, chunk.bytes));
+            pool.stats.in_use -= chunk.facts.bytes;
+            self.in_use -= chunk.facts.bytes;
+            self.tracks.set_aside(chunk.track, chunk.facts.bytes);
             pool.asleep.insert(address, chunk);
         }
     }
@@ -217,25 +244,32 @@ impl DeviceBooks {
             let Some(chunk) = pool.asleep.remove(&address).filter(|_| pool.chunks.get(address).is_none()) else {
                 continue;
             };
-            pool.stats.in_use += chunk.bytes;
-            self.in_use += chunk.bytes;
-            if let Some(track) = chunk.origin.track {
-                self.tracks.bring_back(track, chunk.bytes);
-                self.tracks.reached(self.in_use, track, now);
-            }
-            pool.chunks.add(address, chunk);
+            pool.stats.in_use += chunk.facts.bytes;
+            self.in_use += chunk.facts.bytes;
+            self.tracks.bring_back(chunk.track, chunk.facts.bytes);
+            self.tracks.reached(self.in_use, chunk.track, now);
+            pool.chunks.insert(address, chunk);
         }
         pool.stats.max_in_use = pool.stats.max_in_use.max(pool.stats.in_use);
     }
 
-    /// The chunk at this address, which a graph node has saved.
-    pub fn note_saved(&mut self, address: u64) -> Option<&Chunk> {
+    /// When the chunk at this address was made, which a graph node has saved.
+    #[inline]
+    pub fn note_saved(&mut self, address: u64) -> Option<Time> {
         let chunk = self.pools.values_mut().find_map(|pool| pool.chunks.get_mut(address))?;
         let pass = (self.tracks.clock.backward_calls as u32).wrapping_add(1);
-        if let Some(track) = chunk.origin.track.filter(|_| chunk.is_weight && chunk.last_pass != pass) {
-            chunk.last_pass = pass;
-            self.tracks.weight_reached(track);
+        if chunk.weights_pass.is_some_and(|last| last != pass) {
+            chunk.weights_pass = Some(pass);
+            self.tracks.weight_reached(chunk.track);
         }
-        Some(chunk)
+        Some(chunk.facts.time)
+    }
+
+    /// The tensor at this address now requires a gradient. Checkpointing makes leaves of activations too.
+    pub fn note_trainable(&mut self, address: u64) {
+        let chunk = self.pools.values_mut().find_map(|pool| pool.chunks.get_mut(address));
+        if let Some(chunk) = chunk.filter(|chunk| self.tracks.maker(chunk.track) == Maker::Job) {
+            chunk.weights_pass.get_or_insert(0);
+        }
     }
 }

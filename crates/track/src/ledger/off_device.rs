@@ -6,10 +6,10 @@ use super::device::Pool;
 use super::event::{Chunk, Memory, PoolKind};
 
 #[derive(Default)]
-pub struct OffDevice(pub BTreeMap<(Memory, PoolKind), Pool>);
+pub struct OffDevice(pub BTreeMap<(Memory, PoolKind), Pool<Chunk>>);
 
 impl OffDevice {
-    pub fn pool(&mut self, memory: Memory, kind: PoolKind) -> &mut Pool {
+    pub fn pool(&mut self, memory: Memory, kind: PoolKind) -> &mut Pool<Chunk> {
         self.0.entry((memory, kind)).or_default()
     }
 
@@ -17,7 +17,7 @@ impl OffDevice {
         self.return_chunk(memory, kind, address);
         let pool = self.pool(memory, kind);
         pool.stats.count(chunk.bytes);
-        pool.chunks.add(address, chunk);
+        pool.chunks.insert(address, chunk);
     }
 
     pub fn return_chunk(&mut self, memory: Memory, kind: PoolKind, address: u64) {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::device::{Pool, Stats};
 use super::event::{Chunk, Device, DriverPool, Key, Memory, Node, Origin, PoolKind, Region, TrackId};
 use super::graph::Pinned;
+use super::live::LiveChunk;
 use super::passes::Passes;
 use super::peak::PeakSnapshot;
 use super::state::Ledger;
@@ -94,12 +95,12 @@ pub struct PoolSnapshot {
 }
 
 impl PoolSnapshot {
-    fn of(pool: &Pool) -> PoolSnapshot {
-        let chunks = pool.chunks.iter().map(|(address, chunk)| (address, chunk.clone())).collect();
+    fn of<C>(pool: &Pool<C>, copy: impl Fn(&C) -> Chunk) -> PoolSnapshot {
+        let chunks = pool.chunks.iter().map(|(address, chunk)| (address, copy(chunk))).collect();
         PoolSnapshot { chunks, ..PoolSnapshot::without_chunks(pool) }
     }
 
-    pub(super) fn without_chunks(pool: &Pool) -> PoolSnapshot {
+    pub(super) fn without_chunks<C>(pool: &Pool<C>) -> PoolSnapshot {
         PoolSnapshot { stats: pool.stats, limit: pool.limit, ..PoolSnapshot::default() }
     }
 }
@@ -131,16 +132,17 @@ impl Ledger {
                 ..Default::default()
             };
             for ((address, made), pinned) in self.graph.pins() {
-                if books.pools.iter().any(|(_, pool)| pool.chunks.get(address).is_some_and(|c| c.origin.time == made)) {
+                if books.pools.iter().any(|(_, pool)| pool.chunks.get(address).is_some_and(|c| c.facts.time == made)) {
                     copy.pinned.entry(address).or_insert(pinned).is_retained |= pinned.is_retained;
                     copy.pins.push((pinned.node, address));
                 }
             }
-            copy.pools = books.pools.iter().map(|(&kind, pool)| (kind, PoolSnapshot::of(pool))).collect();
+            let whole = |chunk: &LiveChunk| chunk.with_stack(books.tracks.get(chunk.track).stack.clone());
+            copy.pools = books.pools.iter().map(|(&kind, pool)| (kind, PoolSnapshot::of(pool, whole))).collect();
             snapshot.devices.insert(device, copy);
         }
         let in_use = self.off_device.0.iter().filter(|(_, pool)| pool.stats.allocations > 0);
-        snapshot.off_device_pools = in_use.map(|(&key, pool)| (key, PoolSnapshot::of(pool))).collect();
+        snapshot.off_device_pools = in_use.map(|(&key, pool)| (key, PoolSnapshot::of(pool, Chunk::clone))).collect();
         self.vacated.values().for_each(|it| snapshot.pool(it.device, it.pool).unmapped += it.bytes);
         let mapped_at = self.copy_mappings(&mut snapshot);
         for (&key, region) in &self.regions {

@@ -5,16 +5,17 @@ use std::ops::Bound::{Excluded, Unbounded};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::brief::Brief;
 use super::claimed::Claimed;
 use super::device::{Alarm, DeviceBooks, Pool, Thresholds};
-use super::event::{Chunk, Context, Device, Event, Key, Memory, Node, PoolKind, Region};
+use super::event::{Chunk, Context, Device, Event, Key, Memory, PoolKind, Region, TrackId};
 use super::few::Few;
 use super::graph::Graph;
 use super::journal::{Change, Journal};
+use super::live::{Facts, LiveChunk};
 use super::off_device::OffDevice;
 use super::vmm::{Vacated, Vmm};
 use crate::chunk_map::Span;
-use crate::frames::Maker;
 use crate::time::Time;
 
 #[derive(Default)]
@@ -58,11 +59,11 @@ impl Ledger {
     }
 
     pub fn in_use(&self, memory: Memory, kind: PoolKind) -> u64 {
-        let pool = match memory {
-            Memory::Device(device) => self.devices.get(device).and_then(|books| books.pools.get(kind)),
-            _ => self.off_device.0.get(&(memory, kind)),
+        let stats = match memory {
+            Memory::Device(device) => self.devices.get(device).and_then(|books| Some(books.pools.get(kind)?.stats)),
+            _ => self.off_device.0.get(&(memory, kind)).map(|pool| pool.stats),
         };
-        pool.map_or(0, |pool| pool.stats.in_use)
+        stats.map_or(0, |stats| stats.in_use)
     }
 
     /// Regions and chunks.
@@ -90,61 +91,84 @@ impl Ledger {
         self.devices.iter_mut().find_map(|(device, books)| Some((device, books.alarms.pop()?)))
     }
 
-    // The next four come for every tensor. A hook calls them directly, since it takes time to build an event.
+    /// The bytes of chunks that may be taken before an alarm is to be expected. The log is applied by then, so an alarm is
+    /// answered at the allocation that raises it.
+    pub fn slack(&self) -> u64 {
+        self.devices.iter().map(|(_, books)| books.slack()).min().unwrap_or(0)
+    }
 
-    #[inline]
-    pub fn take_chunk(&mut self, pool: PoolKind, device: Device, address: u64, chunk: Chunk, spot: u64) {
-        self.journal.add(|| Change::Event(Event::ChunkTaken { pool, device, address, chunk: chunk.clone(), spot }));
-        if !self.claimed.has(pool, address) {
-            match pool.is_async() {
-                true => self.free(Key::Address(address), chunk.origin.time),
-                false => self.claim(pool, address),
+    /// Whether the next `Event` will drop idle tracks, whose ids are then given to others. A `Brief` never does.
+    pub fn is_pruning_due(&self) -> bool {
+        self.devices.iter().any(|(_, books)| books.tracks.is_pruning_due())
+    }
+
+    fn prune_if_due(&mut self) {
+        let due = self.devices.values_mut().filter(|books| books.tracks.is_pruning_due());
+        due.for_each(|books| books.tracks.prune());
+    }
+
+    /// As `Event::ChunkTaken`. Further chunks of its track can be told in brief.
+    pub fn take_chunk(&mut self, pool: PoolKind, device: Device, address: u64, chunk: &Chunk, spot: u64) -> TrackId {
+        self.prune_if_due();
+        let track = self.books(device).tracks.of(&chunk.origin.stack, spot);
+        self.apply_briefs(&[Brief::ChunkTaken { pool, device, address, track, facts: Facts::of(chunk) }]);
+        track
+    }
+
+    #[inline(never)]
+    pub fn apply_briefs(&mut self, events: &[Brief]) {
+        for event in events {
+            self.journal.add(|| Change::Event(event.in_full(&self.devices)));
+            match *event {
+                Brief::ChunkTaken { pool, device, address, track, ref facts } => {
+                    if !self.claimed.has(pool, address) {
+                        match pool.is_async() {
+                            true => self.free(Key::Address(address), facts.time),
+                            false => self.claim(pool, address),
+                        }
+                    }
+                    self.books(device).take_chunk(pool, address, track, facts);
+                }
+                Brief::ChunkReturned { pool, device, address } => {
+                    if let Some(books) = self.devices.get_mut(device) {
+                        books.return_chunk(pool, address);
+                    }
+                }
+                Brief::ChunkShaped { address, shape } => {
+                    let fits = |it: &&mut Facts| it.bytes - u64::from(it.padding.unwrap_or(0)) == shape.bytes();
+                    let facts = self.chunk_at(address).map(|chunk| &mut chunk.facts);
+                    facts.filter(fits).map(|facts| facts.shape.get_or_insert(shape));
+                }
+                Brief::Saved { node, is_new, address } => {
+                    if let Some(made) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
+                        self.graph.save(node, is_new, (address, made));
+                    }
+                }
+                Brief::NodeRetained(node) => self.graph.retain(node),
+                Brief::NodeReleased(node) => self.graph.release(node),
+                Brief::Trainable(address) => self.devices.values_mut().for_each(|books| books.note_trainable(address)),
             }
         }
-        self.books(device).take_chunk(pool, address, chunk, spot);
-    }
-
-    #[inline]
-    pub fn return_chunk(&mut self, pool: PoolKind, device: Device, address: u64) {
-        self.journal.add(|| Change::Event(Event::ChunkReturned { pool, device, address }));
-        if let Some(books) = self.devices.get_mut(device) {
-            books.return_chunk(pool, address);
-        }
-    }
-
-    #[inline]
-    pub fn save(&mut self, node: Node, is_new: bool, address: u64) {
-        self.journal.add(|| Change::Event(Event::Saved { node, is_new, address }));
-        if let Some(chunk) = self.devices.values_mut().find_map(|books| books.note_saved(address)) {
-            self.graph.save(node, is_new, (address, chunk.origin.time));
-        }
-    }
-
-    #[inline]
-    pub fn release(&mut self, node: Node) {
-        self.journal.add(|| Change::Event(Event::NodeReleased(node)));
-        self.graph.release(node);
     }
 
     pub fn apply(&mut self, event: Event) {
-        // The four methods above keep the journal themselves.
-        if !matches!(
-            event,
-            Event::ChunkTaken { .. } | Event::ChunkReturned { .. } | Event::Saved { .. } | Event::NodeReleased(_)
-        ) {
-            self.journal.add(|| Change::Event(event.clone()));
+        self.prune_if_due();
+        match event {
+            Event::ChunkTaken { pool, device, address, chunk, spot } => {
+                self.take_chunk(pool, device, address, &chunk, spot);
+            }
+            _ => match Brief::of(&event) {
+                Some(brief) => self.apply_briefs(&[brief]),
+                None => self.apply_rare(event),
+            },
         }
+    }
+
+    fn apply_rare(&mut self, event: Event) {
+        self.journal.add(|| Change::Event(event.clone()));
         match event {
             Event::RegionTaken { key, region } => self.take_region(key, region),
             Event::Freed { key, began } => self.free(key, began),
-            Event::ChunkTaken { pool, device, address, chunk, spot } => {
-                self.take_chunk(pool, device, address, chunk, spot)
-            }
-            Event::ChunkReturned { pool, device, address } => self.return_chunk(pool, device, address),
-            Event::ChunkShaped { address, shape } => {
-                let fits = |chunk: &&mut Chunk| chunk.bytes - u64::from(chunk.padding.unwrap_or(0)) == shape.bytes();
-                self.chunk_at(address).filter(fits).map(|chunk| chunk.shape.get_or_insert(shape));
-            }
             Event::OffDeviceChunkTaken { pool, memory, address, chunk } => {
                 self.off_device.take_chunk(memory, pool, address, chunk);
             }
@@ -200,15 +224,13 @@ impl Ledger {
                 primary.into_iter().for_each(|context| self.end_context(context, began));
             }
             Event::Backward => self.devices.values_mut().for_each(|books| books.tracks.backward()),
-            Event::Saved { node, is_new, address } => self.save(node, is_new, address),
-            Event::NodeRetained(node) => self.graph.retain(node),
-            Event::NodeReleased(node) => self.release(node),
-            Event::Trainable(address) => {
-                // Checkpointing makes leaves of activations too.
-                if let Some(chunk) = self.chunk_at(address) {
-                    chunk.is_weight |= chunk.origin.stack.maker == Maker::Job;
-                }
-            }
+            Event::ChunkTaken { .. }
+            | Event::ChunkReturned { .. }
+            | Event::ChunkShaped { .. }
+            | Event::Saved { .. }
+            | Event::NodeRetained(_)
+            | Event::NodeReleased(_)
+            | Event::Trainable(_) => unreachable!("it has a brief form"),
         }
     }
 
@@ -217,7 +239,7 @@ impl Ledger {
         self.devices.get_or_add(device, DeviceBooks::default)
     }
 
-    fn chunk_at(&mut self, address: u64) -> Option<&mut Chunk> {
+    fn chunk_at(&mut self, address: u64) -> Option<&mut LiveChunk> {
         let mut pools = self.devices.values_mut().flat_map(|books| books.pools.values_mut());
         pools.find_map(|pool| pool.chunks.get_mut(address))
     }
@@ -259,7 +281,7 @@ impl Ledger {
         if let Key::Address(address) = key {
             self.vacated.remove(&address);
             for books in self.devices.values_mut() {
-                let has_it = |pool: &Pool| pool.chunks.get(address).is_some_and(|chunk| chunk.origin.time <= began);
+                let has_it = |pool: &Pool| pool.chunks.get(address).is_some_and(|chunk| chunk.facts.time <= began);
                 let owner = books.pools.iter().find(|(kind, pool)| kind.is_async() && has_it(pool));
                 if let Some((&pool, _)) = owner {
                     books.return_chunk(pool, address);
@@ -273,10 +295,10 @@ impl Ledger {
         for key in keys {
             self.captured.remove(&key);
             self.unclaimed.retain(|&(_, other)| other != key);
-            if let Some(Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, bytes, origin, .. }) =
+            if let Some(region @ Region { memory: Memory::Device(device), pool: PoolKind::Unpooled, .. }) =
                 self.regions.remove(&key)
             {
-                self.books(device).refund(PoolKind::Unpooled, bytes, &origin);
+                self.books(device).refund_region(&region);
             }
         }
     }
@@ -317,7 +339,7 @@ impl Ledger {
         let Memory::Device(device) = region.memory else { return };
         let books = self.devices.get_or_add(device, DeviceBooks::default);
         if previous == PoolKind::Unpooled && pool != previous {
-            books.refund(previous, region.bytes, &region.origin);
+            books.refund_region(region);
             region.origin.track = None;
         } else if pool == PoolKind::Unpooled && pool != previous {
             books.charge_region(region);

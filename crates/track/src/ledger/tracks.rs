@@ -9,7 +9,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use whyoom_report::Role;
 
-use super::event::{Origin, TrackId};
+use super::event::TrackId;
+use super::live::Facts;
 use super::passes::{Pass, Passes};
 use super::peak::{Held, Peak, PeakShare, PeakSnapshot};
 use crate::floor::{Climb, Mark, Summit};
@@ -24,6 +25,8 @@ const MOST_OUTPUTS: u32 = 3;
 /// The rest of a spot is the instruction.
 const MODULE_IN_A_SPOT: u64 = (1 << 48) - 1;
 const FEWEST_BEFORE_PRUNING: usize = 1 << 14;
+/// Half of what the shortest climb has that is long.
+const RISES_OF_A_PILE_IN_THE_MAKING: u64 = 8;
 
 /// What every chunk touches, up to the bytes of the climb's last mark, lies in two cache lines.
 #[derive(Clone, Debug)]
@@ -41,8 +44,10 @@ pub struct Track {
     run: u32,
     /// The allocations of that run all had one size, and nothing was freed between them.
     is_run_even: bool,
-    /// The stack's, which a free would otherwise have to fetch.
+    /// These three are the stack's, which would otherwise have to be fetched.
     maker: Maker,
+    has_python: bool,
+    ends_in_own_code: bool,
     pub live_bytes: u64,
     pub live_count: u64,
     /// The bytes of the peak that `at_peak` is of.
@@ -57,8 +62,7 @@ pub struct Track {
     /// The chunks in `live_count` that have been set aside.
     asleep: u64,
     is_unpooled: bool,
-    /// The address of the `nn.Module` that makes its tensors, or 0.
-    module: u64,
+    pub(super) spot: u64,
     record: Record,
     /// The record that stood before the visit that set `record`.
     former: Record,
@@ -92,7 +96,9 @@ impl Track {
     fn new(stack: Arc<Stack>, spot: u64) -> Track {
         Track {
             maker: stack.maker,
-            module: if stack.module_call.is_some() { spot & MODULE_IN_A_SPOT } else { 0 },
+            has_python: !stack.python.is_empty(),
+            ends_in_own_code: stack.ends_in_own_code,
+            spot,
             record: Record::default(),
             former: Record::default(),
             stack,
@@ -149,7 +155,8 @@ impl Track {
     }
 
     pub(super) fn trail(&self) -> Trail {
-        let Track { module, visits, latest, live_bytes, record, former, .. } = *self;
+        let Track { visits, latest, live_bytes, record, former, .. } = *self;
+        let module = if self.stack.module_call.is_some() { self.spot & MODULE_IN_A_SPOT } else { 0 };
         Trail { stack: self.stack.clone(), module, visits, latest, live_bytes, record, former }
     }
 
@@ -162,9 +169,16 @@ impl Track {
         if self.climb.is_long() { self.climb.last.bytes.saturating_sub(self.given_back) } else { 0 }
     }
 
+    /// The bytes that count towards a warning, or may soon.
+    fn piling(&self) -> u64 {
+        let Mark { rises, bytes, .. } = self.climb.last;
+        if rises >= RISES_OF_A_PILE_IN_THE_MAKING { bytes.saturating_sub(self.given_back) } else { 0 }
+    }
+
     /// A loop of one op cannot be told from one op that makes many tensors, except by how long and how evenly it runs.
+    #[inline(always)]
     fn is_visited(&self, now: &Clock, call: u32) -> bool {
-        match self.stack.maker {
+        match self.maker {
             _ if call != 0 && call == self.latest_call => false,
             // These loop over parameters.
             Maker::Weights | Maker::Optimiser | Maker::Backward | Maker::Tree => {
@@ -173,9 +187,9 @@ impl Track {
             Maker::Model | Maker::Job if call != 0 => true,
             Maker::Model | Maker::Job => {
                 self.run == 0
-                    || self.stack.python.is_empty()
+                    || !self.has_python
                     || now.backward_calls > self.latest.backward_calls
-                    || (self.run >= MOST_OUTPUTS && (self.is_run_even || self.stack.ends_in_own_code))
+                    || (self.run >= MOST_OUTPUTS && (self.is_run_even || self.ends_in_own_code))
                     || (self.live_count == 1 && now.frees > self.latest.frees)
             }
         }
@@ -187,6 +201,8 @@ pub struct Tracks {
     pub clock: Clock,
     /// The sum of `Track::piled`.
     pub piled: u64,
+    /// The sum of `Track::piling`.
+    pub piling: u64,
     pub passes: Passes,
     /// What is live, by `Maker`.
     made: [u64; Maker::COUNT],
@@ -255,50 +271,63 @@ impl Tracks {
         }
     }
 
-    #[inline]
-    pub fn allocated(&mut self, origin: &Origin, spot: u64, bytes: u64, shape: &Option<Shape>) -> TrackId {
-        let key = (Arc::as_ptr(&origin.stack) as usize, spot);
-        let id = self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, &origin.stack));
+    /// The id stays this stack's and this spot's until the next pruning.
+    pub fn of(&mut self, stack: &Arc<Stack>, spot: u64) -> TrackId {
+        let key = (Arc::as_ptr(stack) as usize, spot);
+        self.ids.get(&key).copied().unwrap_or_else(|| self.add(key, stack))
+    }
+
+    pub fn get(&self, id: TrackId) -> &Track {
+        &self.tracks[id.0 as usize]
+    }
+
+    #[inline(always)]
+    pub fn maker(&self, id: TrackId) -> Maker {
+        self.get(id).maker
+    }
+
+    #[inline(always)]
+    pub fn allocated(&mut self, id: TrackId, facts: &Facts) {
+        let &Facts { bytes, time, call, .. } = facts;
         let (clock, track) = (&mut self.clock, &mut self.tracks[id.0 as usize]);
         let is_next = track.visits > 0 && track.latest.allocations == clock.allocations;
         track.run = if is_next { track.run.saturating_add(1) } else { 0 };
         let is_even = bytes == track.latest_bytes && clock.frees == track.latest.frees;
         track.is_run_even = track.run <= 1 || (track.is_run_even && is_even);
         clock.allocations += 1;
-        if track.is_visited(clock, origin.call) {
-            if track.stack.maker == Maker::Model {
+        if track.is_visited(clock, call) {
+            if track.maker == Maker::Model {
                 clock.work += u64::from(track.visits > 0);
                 clock.new_layers += u64::from(track.visits == 0 || track.latest.backward_calls < clock.backward_calls);
-            } else if origin.call != 0 && track.stack.maker == Maker::Job && track.stack.calls_own_function {
+            } else if call != 0 && track.maker == Maker::Job && track.stack.calls_own_function {
                 clock.work += 1;
             }
             track.visits += 1;
             if track.live_bytes > track.climb.last.bytes {
-                self.piled -= track.piled();
+                (self.piled, self.piling) = (self.piled - track.piled(), self.piling - track.piling());
                 track.climb.has_varied_sizes |= bytes != track.latest_bytes;
                 track.climb.rise(Mark {
                     clock: *clock,
-                    time: origin.time,
+                    time,
                     visits: track.visits,
                     rises: track.climb.last.rises + 1,
                     bytes: track.live_bytes,
                     count: track.live_count,
                 });
-                self.piled += track.piled();
+                (self.piled, self.piling) = (self.piled + track.piled(), self.piling + track.piling());
             }
         }
         if bytes > track.largest {
-            track.set_record(bytes, *shape);
+            track.set_record(bytes, facts.shape);
         }
-        (track.latest, track.latest_bytes, track.latest_call) = (*clock, bytes, origin.call);
+        (track.latest, track.latest_bytes, track.latest_call) = (*clock, bytes, call);
         track.save_for(&self.peak);
         self.made[track.maker as usize] += bytes;
         track.live_bytes += bytes;
         track.live_count += 1;
-        id
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn freed(&mut self, id: TrackId, bytes: u64) {
         self.clock.frees += 1;
         let track = &mut self.tracks[id.0 as usize];
@@ -307,7 +336,7 @@ impl Tracks {
         track.live_bytes -= bytes;
         track.live_count -= 1;
         if track.live_bytes < track.climb.last.bytes / 4 {
-            self.piled -= track.piled();
+            (self.piled, self.piling) = (self.piled - track.piled(), self.piling - track.piling());
             track.given_back = track.given_back.max(track.climb.last.bytes);
             track.summit.note(&track.climb, &self.clock);
             let Mark { rises, clock, bytes, .. } = std::mem::take(&mut track.climb).last;
@@ -353,9 +382,6 @@ impl Tracks {
 
     #[cold]
     fn add(&mut self, key: (usize, u64), stack: &Arc<Stack>) -> TrackId {
-        if self.ids.len() >= FEWEST_BEFORE_PRUNING.max(2 * self.kept_at_last_pruning) {
-            self.prune();
-        }
         let id = self.vacant.pop().unwrap_or(TrackId(self.tracks.len() as u32));
         match self.tracks.get_mut(id.0 as usize) {
             Some(track) => *track = Track::new(stack.clone(), key.1),
@@ -363,6 +389,10 @@ impl Tracks {
         }
         self.ids.insert(key, id);
         id
+    }
+
+    pub(super) fn is_pruning_due(&self) -> bool {
+        self.ids.len() >= FEWEST_BEFORE_PRUNING.max(2 * self.kept_at_last_pruning)
     }
 
     /// Keeps the table to what is live, was live at the peak, or is in recent use.

@@ -5,12 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
 
 use whyoom_track::framework::Framework;
-use whyoom_track::ledger::{Chunk, Event, Memory, PoolKind};
+use whyoom_track::ledger::{Brief, Chunk, Event, Memory, PoolKind};
 
 use super::verdicts::VERDICTS;
 use crate::base::locks::lock;
 use crate::base::per_process::PerProcess;
-use crate::watch::Watch;
+use crate::watch::{Placed, Watch};
 
 /// More than the virtual devices of any job. CuPy's pools are Python objects, which a job may make without end.
 const MOST_ALLOCATORS: usize = 256;
@@ -100,7 +100,7 @@ impl PoolId {
         VERDICTS.own().went_on(&chunk.origin);
         let PoolId { pool, memory } = self;
         match memory {
-            Memory::Device(device) => watch.take_chunk(pool, device, address, chunk, spot),
+            Memory::Device(device) => watch.take_chunk(Placed { pool, device, address }, chunk, spot),
             _ => watch.record(Event::OffDeviceChunkTaken { pool, memory, address, chunk }),
         }
     }
@@ -109,7 +109,7 @@ impl PoolId {
     pub fn give_back(self, watch: &Watch, address: u64) {
         let PoolId { pool, memory } = self;
         match memory {
-            Memory::Device(device) => watch.return_chunk(pool, device, address),
+            Memory::Device(device) => watch.log(Brief::ChunkReturned { pool, device, address }),
             _ => watch.record(Event::OffDeviceChunkReturned { pool, memory, address }),
         }
     }

@@ -7,7 +7,7 @@ use whyoom_explain::occasion::{Failure, Occasion};
 use whyoom_explain::probes::own_memory::OwnMemory;
 use whyoom_report::units::Bytes;
 use whyoom_track::frames::Module;
-use whyoom_track::ledger::{Chunk, Device, Event, Memory, Origin, PoolKind, Snapshot};
+use whyoom_track::ledger::{Brief, Device, Event, Facts, Memory, PoolKind, Snapshot};
 
 use super::cudnn::PLAN_SEARCH;
 use super::graph::{self, GRAPHS};
@@ -19,7 +19,7 @@ use crate::base::{clock, threads};
 use crate::loader::exists;
 use crate::stacks;
 use crate::watch::stage::STAGE;
-use crate::watch::{self, Watch};
+use crate::watch::{self, Placed, Watch};
 
 observers! { REPORTS:
     _ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE => on_chunk;
@@ -171,12 +171,11 @@ fn on_chunk(entry: &Entry) {
     match u64::try_from(change as i64) {
         Ok(bytes) => watch::observe(|watch| {
             forget_failure();
-            let (stack, spot) = watch.stacks.for_chunk();
-            let origin = Origin { stack, time: clock::about_now(), thread: threads::thread_id(), call: 0, track: None };
-            let chunk = Chunk::new(bytes, origin, shapes::take(Some(bytes)));
-            watch.take_chunk(POOL, device, address, chunk, spot);
+            let (shape, time, thread) = (shapes::take(Some(bytes)), clock::about_now(), threads::thread_id());
+            let facts = Facts { bytes, shape, padding: None, time, thread, call: 0 };
+            watch.take_chunk_here(Placed { pool: POOL, device, address }, facts);
         }),
-        Err(_) => watch::observe_if_started(|watch| watch.return_chunk(POOL, device, address)),
+        Err(_) => watch::observe_if_started(|watch| watch.log(Brief::ChunkReturned { pool: POOL, device, address })),
     };
 }
 

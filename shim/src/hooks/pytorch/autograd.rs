@@ -2,7 +2,7 @@
 //! `backward()` call that they work for, and the name of the op.
 
 use whyoom_explain::rehearsal::StepKind;
-use whyoom_track::ledger::{Event, Node};
+use whyoom_track::ledger::{Brief, Event, Node};
 
 use crate::base::arch::Entry;
 use crate::loader::Call;
@@ -67,10 +67,8 @@ fn evaluate(call: Call<()>, task: *const usize, node: *const usize) {
     let _outer = Restore(RUNNING.replace(op));
     (call.forward)();
     watch::observe_if_started(|watch| {
-        match watch.stacks.keeps_graph(op?.task) {
-            true => watch.record(Event::NodeRetained(Node(node as u64))),
-            false => watch.books.ledger().release(Node(node as u64)),
-        }
+        let event = if watch.stacks.keeps_graph(op?.task) { Brief::NodeRetained } else { Brief::NodeReleased };
+        watch.log(event(Node(node as u64)));
         Some(())
     });
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
 use whyoom_explain::probes::torch::{Reader, Tensor};
-use whyoom_track::ledger::{Event, Node};
+use whyoom_track::ledger::{Brief, Node};
 
 use crate::base::arch::Entry;
 use crate::base::locks::lock;
@@ -105,8 +105,7 @@ pub fn forget_inputs() {
 fn save(watch: &Watch, addresses: impl Iterator<Item = u64>) {
     let (node, mut is_new) = LATEST.get();
     LATEST.set((node, false));
-    let mut ledger = watch.books.ledger();
-    addresses.for_each(|address| ledger.save(node, std::mem::take(&mut is_new), address));
+    addresses.for_each(|address| watch.log(Brief::Saved { node, is_new: std::mem::take(&mut is_new), address }));
 }
 
 fn note_input(graphs: &Graphs, address: u64) {
@@ -159,7 +158,7 @@ fn on_edge(entry: &Entry) {
 }
 
 fn on_end(entry: &Entry) {
-    watch::observe_if_started(|watch| watch.books.ledger().release(Node(entry.arguments[0] as u64)));
+    watch::observe_if_started(|watch| watch.log(Brief::NodeReleased(Node(entry.arguments[0] as u64))));
 }
 
 fn on_requires_grad(entry: &Entry) {
@@ -167,7 +166,7 @@ fn on_requires_grad(entry: &Entry) {
     if requires as u8 != 0 {
         watch::observe_if_started(|watch| {
             // SAFETY: it is the `this` of a method of `TensorImpl`.
-            unsafe { GRAPHS.own().data(tensor) }.map(|(address, _)| watch.record(Event::Trainable(address)))
+            unsafe { GRAPHS.own().data(tensor) }.map(|(address, _)| watch.log(Brief::Trainable(address)))
         });
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
-use whyoom_track::ledger::Event;
+use whyoom_track::ledger::Brief;
 use whyoom_track::shape::Shape;
 
 use crate::base::arch::Entry;
@@ -94,7 +94,7 @@ fn on_wrapping(entry: &Entry) {
     watch::observe_if_started(|watch| {
         // SAFETY: a buffer has a vtable, a count of references and its address. That is only looked up, and not followed.
         let [_, _, address] = *unsafe { (buffer as *const [u64; 3]).as_ref() }?;
-        decode(dtype, packed).map(|shape| watch.record(Event::ChunkShaped { address, shape }))
+        decode(dtype, packed).map(|shape| watch.log(Brief::ChunkShaped { address, shape }))
     });
 }
 

@@ -121,12 +121,12 @@ impl Model {
             (2..=5, Slot::Pooled { chunks, is_asleep: false, .. }) => {
                 chunks.insert(address, chunk);
                 let made = Chunk::new(bytes, self.origin(chunk, 0), None);
-                self.ledger.take_chunk(POOL, 0, address, made, bytes % 2);
+                self.ledger.take_chunk(POOL, 0, address, &made, bytes % 2);
                 self.look(chunk);
             }
             (6..=8, Slot::Pooled { chunks, .. }) => {
                 chunks.remove(&address);
-                self.ledger.return_chunk(POOL, 0, address);
+                self.ledger.apply(Event::ChunkReturned { pool: POOL, device: 0, address });
             }
             (9, Slot::Unpooled(_) | Slot::Unclaimed(_)) => {
                 self.ledger.apply(Event::Freed { key, began });
@@ -198,8 +198,8 @@ fn a_spot_that_is_long_gone_keeps_its_share_while_other_tracks_are_pruned() {
     let mut model = Model::new();
     let mut take_and_return = |line, bytes, spot| {
         let chunk = Chunk::new(bytes, model.origin(Piece { line, bytes, time: 0 }, 0), None);
-        model.ledger.take_chunk(POOL, 0, 0, chunk, spot);
-        model.ledger.return_chunk(POOL, 0, 0);
+        model.ledger.take_chunk(POOL, 0, 0, &chunk, spot);
+        model.ledger.apply(Event::ChunkReturned { pool: POOL, device: 0, address: 0 });
     };
     take_and_return(1, 500, 0);
     (0..50_000).for_each(|spot| take_and_return(2, 8, spot));

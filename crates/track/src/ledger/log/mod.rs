@@ -1,0 +1,154 @@
+//! Events that wait for the ledger. A hook only appends, and the ledger takes a batch at a time, while its code and its tables are
+//! in the cache. Each thread appends to its own lane, and the lanes are merged in the order in which their events came.
+//!
+//! Events with none of another lane between them are a run. Only a new run takes a number, so a thread that is alone writes
+//! nothing that another thread reads.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::{Mutex, MutexGuard};
+
+use super::brief::Brief;
+use super::state::Ledger;
+use crate::lanes::{self, Apart, Lanes};
+
+const MOST_IN_A_LANE: usize = 256;
+
+/// `T` is what a lane's threads remember, under the lock that they take to append.
+#[derive(Default)]
+pub struct Log<T> {
+    lanes: Lanes<Mutex<Lane<T>>>,
+    /// The number of the latest run. A batch takes one too, which ends every run.
+    latest: Apart<AtomicU64>,
+    /// A bit for each lane that has events.
+    filled: AtomicU32,
+    /// The bytes of chunks that a lane may hold back from the ledger. See `Ledger::slack`.
+    slack: AtomicU64,
+    /// It is used only under the ledger's lock.
+    batch: Mutex<Batch>,
+}
+
+#[derive(Default)]
+struct Lane<T> {
+    events: Vec<Brief>,
+    /// The number of each, and the index of its first event.
+    runs: Vec<(u64, usize)>,
+    /// The number of its latest run, plus one.
+    current: u64,
+    bytes: u64,
+    remembered: T,
+}
+
+#[derive(Default)]
+struct Batch {
+    events: Vec<Brief>,
+    runs: Vec<(u64, Range<usize>)>,
+}
+
+/// A thread's lane, with its lock held.
+pub struct OwnLane<'a, T> {
+    log: &'a Log<T>,
+    lane: MutexGuard<'a, Lane<T>>,
+    index: usize,
+}
+
+#[inline(always)]
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("another thread has panicked, and has said so")
+}
+
+impl<T> OwnLane<'_, T> {
+    #[inline(always)]
+    pub fn remembered(&mut self) -> &mut T {
+        &mut self.lane.remembered
+    }
+
+    /// Returns whether the log must now be applied: the lane is full, or this chunk may raise an alarm.
+    #[inline(always)]
+    pub fn append(mut self, event: Brief) -> bool {
+        if self.log.latest.0.load(SeqCst) + 1 != self.lane.current {
+            self.begin_run();
+        }
+        let lane = &mut *self.lane;
+        lane.events.push(event);
+        if let Brief::ChunkTaken { facts, .. } = event {
+            lane.bytes = lane.bytes.saturating_add(facts.bytes);
+            if lane.bytes >= self.log.slack.load(Relaxed) {
+                return true;
+            }
+        }
+        lane.events.len() >= MOST_IN_A_LANE
+    }
+
+    #[cold]
+    fn begin_run(&mut self) {
+        let lane = &mut *self.lane;
+        if lane.events.is_empty() {
+            self.log.filled.fetch_or(1 << self.index, SeqCst);
+        }
+        let number = self.log.latest.0.fetch_add(1, SeqCst) + 1;
+        lane.runs.push((number, lane.events.len()));
+        lane.current = number + 1;
+    }
+}
+
+impl<T> Log<T> {
+    #[inline(always)]
+    pub fn lane(&self, thread: u32) -> OwnLane<'_, T> {
+        OwnLane { log: self, lane: lock(self.lanes.of(thread)), index: lanes::index(thread) }
+    }
+
+    pub fn each_remembered(&self, mut change: impl FnMut(&mut T)) {
+        self.lanes.iter().for_each(|lane| change(&mut lock(lane).remembered));
+    }
+
+    /// Applies every event that was appended before this call. One that comes meanwhile waits, since it may follow another
+    /// in a lane that has been passed already.
+    #[inline]
+    pub fn apply_to(&self, ledger: &mut Ledger) {
+        if self.filled.load(SeqCst) != 0 {
+            self.apply_batch(ledger);
+        }
+    }
+
+    #[inline(never)]
+    fn apply_batch(&self, ledger: &mut Ledger) {
+        let (last, filled) = (self.latest.0.fetch_add(1, SeqCst), self.filled.load(SeqCst));
+        let Batch { events, runs } = &mut *lock(&self.batch);
+        for (index, lane) in self.lanes.iter().enumerate().filter(|(index, _)| filled >> index & 1 == 1) {
+            let lane = &mut *lock(lane);
+            lane.hand_over(last, events, runs);
+            if lane.events.is_empty() {
+                self.filled.fetch_and(!(1 << index), SeqCst);
+            }
+        }
+        runs.sort_by_key(|(number, _)| *number);
+        runs.drain(..).for_each(|(_, run)| ledger.apply_briefs(&events[run]));
+        events.clear();
+        self.note_slack(ledger);
+    }
+
+    /// For a ledger that has changed in some other way.
+    pub fn note_slack(&self, ledger: &Ledger) {
+        self.slack.store(ledger.slack(), Relaxed);
+    }
+}
+
+impl<T> Lane<T> {
+    /// Moves the runs up to the number `last`.
+    fn hand_over(&mut self, last: u64, events: &mut Vec<Brief>, runs: &mut Vec<(u64, Range<usize>)>) {
+        let start = |index: usize| self.runs.get(index).map_or(self.events.len(), |&(_, start)| start);
+        let count = self.runs.partition_point(|&(number, _)| number <= last);
+        let (end, place) = (start(count), |index| events.len() + start(index));
+        runs.extend((0..count).map(|index| (self.runs[index].0, place(index)..place(index + 1))));
+        events.extend_from_slice(&self.events[..end]);
+        self.events.drain(..end);
+        self.runs.drain(..count);
+        self.runs.iter_mut().for_each(|(_, start)| *start -= end);
+        self.bytes = if self.events.is_empty() { 0 } else { self.bytes };
+    }
+}
+
+#[cfg(test)]
+mod tests;
