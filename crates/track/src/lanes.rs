@@ -1,17 +1,19 @@
 //! A value for each of a few groups of threads, so that threads which run at once seldom touch the same cache line.
 
-const COUNT: usize = 16;
+pub const COUNT: usize = 16;
 
 /// Processors fetch lines in pairs.
 #[derive(Default)]
 #[repr(align(128))]
 pub struct Apart<T>(pub T);
 
-pub struct Lanes<T>(Box<[Apart<T>]>);
+pub struct Lanes<T>(Box<[Apart<T>; COUNT]>);
 
 impl<T: Default> Default for Lanes<T> {
+    /// Made on the heap, since the job's thread may have little stack.
     fn default() -> Self {
-        Lanes(std::iter::repeat_with(Apart::default).take(COUNT).collect())
+        let lanes: Box<[Apart<T>]> = std::iter::repeat_with(Apart::default).take(COUNT).collect();
+        Lanes(lanes.try_into().unwrap_or_else(|_| unreachable!("there are that many")))
     }
 }
 

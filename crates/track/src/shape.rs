@@ -52,25 +52,32 @@ const MOST_BYTES: u32 = 13;
 
 impl Shape {
     /// `None` for an unknown dtype, a negative size, or more dimensions than there is room for.
-    #[inline]
+    #[inline(always)]
     pub fn new(scalar_type: u8, sizes: &[i64]) -> Option<Shape> {
-        DTYPES.get(usize::from(scalar_type)).filter(|(name, _)| !name.is_empty())?;
+        Shape::element_bytes_of(scalar_type)?;
         let (mut packed, mut length) = (0u128, 0);
-        for &size in sizes {
-            let mut rest = u64::try_from(size).ok()?;
-            loop {
-                if length == MOST_BYTES {
-                    return None;
-                }
-                packed |= u128::from(rest as u8 & 0x7f | u8::from(rest > 0x7f) << 7) << (8 * length);
-                (length, rest) = (length + 1, rest >> 7);
-                if rest == 0 {
-                    break;
+        let mut put_first =
+            |bytes: u64, count| (packed, length) = (packed << (8 * count) | u128::from(bytes), length + count);
+        for &size in sizes.iter().rev() {
+            match size as u64 {
+                size @ ..0x80 => put_first(size, 1),
+                size @ ..0x4000 => put_first(size >> 7 << 8 | size & 0x7f | 0x80, 2),
+                size => {
+                    let top = i64::try_from(size).ok()?.ilog2() / 7;
+                    put_first(size >> (7 * top), 1);
+                    (0..top).rev().for_each(|index| put_first(size >> (7 * index) & 0x7f | 0x80, 1));
                 }
             }
         }
+        (length <= MOST_BYTES).then_some(())?;
         let high = (packed >> 64) as u64 | u64::from(scalar_type) << 40 | u64::from(length) << 48 | 1 << 63;
         Some(Shape { low: packed as u64, high: NonZeroU64::new(high)? })
+    }
+
+    /// `None` for an unknown dtype.
+    #[inline]
+    pub fn element_bytes_of(scalar_type: u8) -> Option<u64> {
+        DTYPES.get(usize::from(scalar_type)).map(|&(_, bytes)| bytes.into()).filter(|&bytes| bytes > 0)
     }
 
     fn number(self) -> usize {
@@ -135,10 +142,12 @@ mod tests {
 
     proptest::proptest! {
         #[test]
-        fn a_shape_comes_back_whole_or_not_at_all(sizes in proptest::collection::vec(0..40_000i64, 0..9)) {
+        fn a_shape_comes_back_whole_or_not_at_all(parts in proptest::collection::vec((0..i64::MAX, 20..64u32), 0..7)) {
+            let sizes: Vec<i64> = parts.iter().map(|(size, shift)| size >> shift).collect();
+            let bytes = |size: &i64| (64 - size.leading_zeros()).div_ceil(7).max(1);
             match Shape::new(6, &sizes) {
                 Some(shape) => assert_eq!(shape.sizes().map(|size| size as i64).collect::<Vec<_>>(), sizes),
-                None => assert!(sizes.len() > 4),
+                None => assert!(sizes.iter().map(bytes).sum::<u32>() > MOST_BYTES),
             }
         }
     }

@@ -21,16 +21,23 @@ pub fn bind(hook: &'static Hook, entry: &Entry) -> usize {
     let caller = match hook.kind {
         // SAFETY: the first argument of a virtual method is its object, which begins with its vtable.
         Kind::Wrapper(_, By::Object) => unsafe { *(entry.arguments[0] as *const usize) },
-        _ => entry.return_address,
-    };
-    let slot = slot_among(hook.state.bindings.earliest.iter(), call_site(hook, caller));
-    let slot = slot.map_or_else(|| search(hook, caller), Ok);
-    match hook.kind {
-        Kind::Wrapper(wrapper, _) => slot.map_or_else(|unwrapped| unwrapped, wrapper),
+        Kind::Wrapper(..) => entry.return_address,
         Kind::Observer(observe) => {
             observe(entry);
-            slot.map_or_else(|unwrapped| unwrapped, |slot| hook.target(slot))
+            entry.return_address
         }
+    };
+    match slot_among(hook.state.bindings.earliest.iter(), call_site(hook, caller)) {
+        Some(slot) => destination(hook, slot),
+        None => search(hook, caller),
+    }
+}
+
+#[inline(always)]
+fn destination(hook: &Hook, slot: usize) -> usize {
+    match hook.kind {
+        Kind::Wrapper(wrapper, _) => wrapper(slot),
+        Kind::Observer(_) => hook.target(slot),
     }
 }
 
@@ -41,9 +48,10 @@ fn call_site(hook: &Hook, caller: usize) -> usize {
 }
 
 #[inline(never)]
-fn search(hook: &Hook, caller: usize) -> Result<usize, usize> {
+extern "C" fn search(hook: &Hook, caller: usize) -> usize {
     let site = call_site(hook, caller);
-    slot_among(hook.state.bindings.places(site), site).map_or_else(|| bind_first(hook, caller), Ok)
+    let slot = slot_among(hook.state.bindings.places(site), site).map_or_else(|| bind_first(hook, caller), Ok);
+    slot.map_or_else(|unwrapped| unwrapped, |slot| destination(hook, slot))
 }
 
 /// The error is a function to go to directly.

@@ -62,6 +62,7 @@ impl<'a> Thread<'a> {
         let (instruction, back) = (layout.frame_instruction, layout.frame_back);
         // SAFETY: the frames of the calling thread are live, and have both fields.
         let pass = |frame: usize, &word: &usize| unsafe {
+            BYTES_AHEAD.into_iter().for_each(|bytes| arch::prefetch(frame.wrapping_sub(bytes)));
             (frame != 0 && field::<usize>(frame, instruction) == word).then(|| field(frame, back))
         };
         let (inner, outer) = words.split_at_checked(depth.unwrap_or(0))?;

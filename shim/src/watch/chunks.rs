@@ -27,21 +27,22 @@ fn may_log() -> bool {
 }
 
 impl Watch {
-    /// For a chunk that has the stack of the calling thread.
+    /// For a chunk that has the stack of the calling thread. Its facts are asked for late, so they go straight into the log.
     #[inline(always)]
-    pub fn take_chunk_here(&self, placed: Placed, facts: Facts) {
+    pub fn take_chunk_here(&self, placed: Placed, facts: impl FnOnce() -> Facts) {
         let (here, mut lane) = (self.stacks.here(), self.books.lane());
         match lane.remembered().predictor.foreseen(&here, placed.device) {
-            Some(track) => self.append(lane, placed, track, facts),
+            Some(track) => self.append(lane, placed, track, facts()),
             None => {
                 drop(lane);
-                self.take_unforeseen(&here, placed, facts);
+                self.take_unforeseen(placed, facts());
             }
         }
     }
 
     #[inline(never)]
-    fn take_unforeseen(&self, here: &Here, placed: Placed, facts: Facts) {
+    fn take_unforeseen(&self, placed: Placed, facts: Facts) {
+        let here = &self.stacks.here();
         // It may take the loader's lock, and so comes before the lane's.
         let trace = may_log().then(|| self.stacks.trace(here));
         let mut lane = self.books.lane();

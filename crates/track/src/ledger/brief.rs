@@ -8,6 +8,7 @@ use crate::shape::Shape;
 
 /// Each is the `Event` of its name.
 #[derive(Clone, Copy)]
+#[repr(u8)]
 pub enum Brief {
     /// Its track stands for its stack and its spot.
     ChunkTaken {

@@ -49,9 +49,9 @@ pub enum Key {
     Physical(u64),
 }
 
-/// `repr(u8)` gives it a plain tag, so that two are quick to compare.
+/// With a plain tag, in one word, two are quick to copy and to compare.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[repr(u8)]
+#[repr(u8, align(4))]
 pub enum PoolKind {
     PyTorch,
     /// PyTorch with `backend:cudaMallocAsync`.

@@ -1,60 +1,48 @@
 //! A map for a handful of keys, such as devices or pools, which a search from the start finds soonest.
-//!
-//! With a plain `SmallVec` of pairs in its place, the benchmark counts about 25 more instructions for each chunk.
 
-use smallvec::SmallVec;
-
-/// The keys lie in place, so a search touches no cache line of the values.
-pub struct Few<K, V> {
-    keys: SmallVec<[K; 8]>,
-    values: Vec<V>,
-}
+pub struct Few<K, V>(Vec<(K, V)>);
 
 impl<K, V> Default for Few<K, V> {
     fn default() -> Self {
-        Few { keys: SmallVec::new(), values: Vec::new() }
+        Few(Vec::new())
     }
 }
 
 impl<K: Copy + PartialEq, V> Few<K, V> {
-    #[inline]
-    fn index(&self, key: K) -> Option<usize> {
-        self.keys.iter().position(|&other| other == key)
-    }
-
-    #[inline]
     pub fn get(&self, key: K) -> Option<&V> {
-        self.values.get(self.index(key)?)
+        self.0.iter().find(|(other, _)| *other == key).map(|(_, value)| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_mut(&mut self, key: K) -> Option<&mut V> {
-        self.index(key).and_then(|index| self.values.get_mut(index))
+        self.0.iter_mut().find(|(other, _)| *other == key).map(|(_, value)| value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get_or_add(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        let index = self.index(key).unwrap_or_else(|| self.add(key, make));
-        &mut self.values[index]
+        match self.0.iter().position(|(other, _)| *other == key) {
+            Some(index) => &mut self.0[index].1,
+            None => self.add(key, make),
+        }
     }
 
     #[cold]
-    fn add(&mut self, key: K, make: impl FnOnce() -> V) -> usize {
-        self.values.push(make());
-        self.keys.push(key);
-        self.keys.len() - 1
+    fn add(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
+        let index = self.0.len();
+        self.0.push((key, make()));
+        &mut self.0[index].1
     }
 
     /// In the order in which they were added.
     pub fn iter(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.keys.iter().zip(&self.values)
+        self.0.iter().map(|(key, value)| (key, value))
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (K, &mut V)> {
-        self.keys.iter().copied().zip(&mut self.values)
+        self.0.iter_mut().map(|(key, value)| (*key, value))
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
-        self.values.iter_mut()
+        self.0.iter_mut().map(|(_, value)| value)
     }
 }

@@ -38,7 +38,9 @@ pub struct Filter {
 const COUNTERS: usize = 1 << 16;
 
 impl Filter {
-    pub const MULTIPLIER: u32 = 0x61c8_8647;
+    /// Blocks that are 16 bytes apart get bits that are next to each other, so a job's busy blocks share a few cache lines. The
+    /// 17 spreads those that are whole pages apart.
+    pub const MULTIPLIER: u32 = 4096 + 17;
 
     #[allow(clippy::new_without_default)]
     pub const fn new() -> Filter {

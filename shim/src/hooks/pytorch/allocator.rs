@@ -160,6 +160,7 @@ fn cuda_device(word: usize) -> Option<Device> {
     (kind == 1).then(|| (index as i8).try_into().ok())?
 }
 
+#[inline(always)]
 fn on_chunk(entry: &Entry) {
     let [address, change, allocated, reserved, device, _] = entry.arguments;
     let (Some(device), address) = (cuda_device(device), address as u64) else { return };
@@ -169,14 +170,22 @@ fn on_chunk(entry: &Entry) {
         });
     }
     match u64::try_from(change as i64) {
-        Ok(bytes) => watch::observe(|watch| {
-            forget_failure();
-            let (shape, time, thread) = (shapes::take(Some(bytes)), clock::about_now(), threads::thread_id());
-            let facts = Facts { bytes, shape, padding: None, time, thread, call: 0 };
-            watch.take_chunk_here(Placed { pool: POOL, device, address }, facts);
-        }),
-        Err(_) => watch::observe_if_started(|watch| watch.log(Brief::ChunkReturned { pool: POOL, device, address })),
-    };
+        Ok(bytes) => on_taken(device, address, bytes),
+        Err(_) => {
+            _ = watch::observe_if_started(|watch| watch.log(Brief::ChunkReturned { pool: POOL, device, address }))
+        }
+    }
+}
+
+#[inline(never)]
+fn on_taken(device: Device, address: u64, bytes: u64) {
+    watch::observe(|watch| {
+        forget_failure();
+        watch.take_chunk_here(Placed { pool: POOL, device, address }, || {
+            let (time, thread) = (clock::about_now(), threads::thread_id());
+            Facts { bytes, shape: shapes::take(Some(bytes)), padding: None, time, thread, call: 0 }
+        });
+    });
 }
 
 fn on_out_of_memory(entry: &Entry) {

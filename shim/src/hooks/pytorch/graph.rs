@@ -161,12 +161,18 @@ fn on_end(entry: &Entry) {
     watch::observe_if_started(|watch| watch.log(Brief::NodeReleased(Node(entry.arguments[0] as u64))));
 }
 
+#[inline(always)]
 fn on_requires_grad(entry: &Entry) {
     let [tensor, requires, ..] = entry.arguments;
     if requires as u8 != 0 {
-        watch::observe_if_started(|watch| {
-            // SAFETY: it is the `this` of a method of `TensorImpl`.
-            unsafe { GRAPHS.own().data(tensor) }.map(|(address, _)| watch.log(Brief::Trainable(address)))
-        });
+        on_trainable(tensor);
     }
+}
+
+#[cold]
+fn on_trainable(tensor: usize) {
+    watch::observe_if_started(|watch| {
+        // SAFETY: it is the `this` of a method of `TensorImpl`.
+        unsafe { GRAPHS.own().data(tensor) }.map(|(address, _)| watch.log(Brief::Trainable(address)))
+    });
 }

@@ -47,16 +47,16 @@ fn expect(sizes: usize, dimensions: usize, dtype: Option<u8>) {
         1..=MOST_DIMENSIONS => unsafe { std::slice::from_raw_parts(sizes as *const i64, dimensions) },
         _ => return NEXT.set(Next::Unknown),
     };
+    let elements = sizes.iter().fold(1u64, |elements, &size| elements.saturating_mul(size as u64));
     NEXT.set(match NEXT.get() {
-        Next::Placeholder(other) if sizes.contains(&0) => Next::Placeholder(dtype.filter(|_| dtype == other)),
-        _ if sizes.contains(&0) => Next::Placeholder(dtype),
-        _ => dtype.and_then(|dtype| tensor(dtype, sizes)).unwrap_or(Next::Unknown),
+        _ if elements > 0 => dtype.and_then(|dtype| tensor(dtype, sizes, elements)).unwrap_or(Next::Unknown),
+        Next::Placeholder(other) => Next::Placeholder(dtype.filter(|_| dtype == other)),
+        _ => Next::Placeholder(dtype),
     });
 }
 
-fn tensor(dtype: u8, sizes: &[i64]) -> Option<Next> {
-    let scalar = Shape::new(dtype, &[])?.bytes();
-    let bytes = sizes.iter().fold(scalar, |bytes, &size| bytes.saturating_mul(size as u64));
+fn tensor(dtype: u8, sizes: &[i64], elements: u64) -> Option<Next> {
+    let bytes = Shape::element_bytes_of(dtype)?.saturating_mul(elements);
     SHAPE.set(Shape::new(dtype, sizes));
     Some(Next::Tensor(bytes))
 }

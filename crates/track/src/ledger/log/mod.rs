@@ -42,8 +42,10 @@ struct Lane<T> {
 
 #[derive(Default)]
 struct Batch {
-    events: Vec<Brief>,
-    runs: Vec<(u64, Range<usize>)>,
+    /// Those of each lane.
+    events: [Vec<Brief>; lanes::COUNT],
+    /// The number of each, its lane, and its events there.
+    runs: Vec<(u64, usize, Range<usize>)>,
 }
 
 /// A thread's lane, with its lock held.
@@ -118,14 +120,13 @@ impl<T> Log<T> {
         let Batch { events, runs } = &mut *lock(&self.batch);
         for (index, lane) in self.lanes.iter().enumerate().filter(|(index, _)| filled >> index & 1 == 1) {
             let lane = &mut *lock(lane);
-            lane.hand_over(last, events, runs);
+            lane.hand_over(last, &mut events[index], |number, run| runs.push((number, index, run)));
             if lane.events.is_empty() {
                 self.filled.fetch_and(!(1 << index), SeqCst);
             }
         }
-        runs.sort_by_key(|(number, _)| *number);
-        runs.drain(..).for_each(|(_, run)| ledger.apply_briefs(&events[run]));
-        events.clear();
+        runs.sort_by_key(|&(number, ..)| number);
+        runs.drain(..).for_each(|(_, lane, run)| ledger.apply_briefs(&events[lane][run]));
         self.note_slack(ledger);
     }
 
@@ -136,14 +137,15 @@ impl<T> Log<T> {
 }
 
 impl<T> Lane<T> {
-    /// Moves the runs up to the number `last`.
-    fn hand_over(&mut self, last: u64, events: &mut Vec<Brief>, runs: &mut Vec<(u64, Range<usize>)>) {
-        let start = |index: usize| self.runs.get(index).map_or(self.events.len(), |&(_, start)| start);
+    /// Gives up the runs up to the number `last`, whose events take the place of those in `events`.
+    fn hand_over(&mut self, last: u64, events: &mut Vec<Brief>, mut take_run: impl FnMut(u64, Range<usize>)) {
+        std::mem::swap(&mut self.events, events);
+        let start = |index: usize| self.runs.get(index).map_or(events.len(), |&(_, start)| start);
         let count = self.runs.partition_point(|&(number, _)| number <= last);
-        let (end, place) = (start(count), |index| events.len() + start(index));
-        runs.extend((0..count).map(|index| (self.runs[index].0, place(index)..place(index + 1))));
-        events.extend_from_slice(&self.events[..end]);
-        self.events.drain(..end);
+        (0..count).for_each(|index| take_run(self.runs[index].0, start(index)..start(index + 1)));
+        let end = start(count);
+        self.events.clear();
+        self.events.extend_from_slice(&events[end..]);
         self.runs.drain(..count);
         self.runs.iter_mut().for_each(|(_, start)| *start -= end);
         self.bytes = if self.events.is_empty() { 0 } else { self.bytes };
