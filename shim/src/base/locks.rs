@@ -13,14 +13,14 @@
 //! 5. The short ones, which are never held together: the ledger, the known stacks, the lanes of bare stacks, the modules'
 //!    names, the samples, the questions and the answers in `SAMPLER`, the watcher's speech, and the lists in `RECENT`, `RETRIES`,
 //!    `PLAN_SEARCH`, `GRAPHS`, `ALLOCATORS`, `VERDICTS`, `WARNINGS` and `READS`, and a rehearsal's diary.
-//! 6. The backlog's lanes and the recorder, which are taken under the ledger's lock.
+//! 6. The log's lanes and the recorder, which are taken under the ledger's lock.
 //! 7. The shim's own heap, in `memory`, which any allocation takes.
 
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use super::faults;
-use super::threads::wait_until;
+use super::threads::{SHORTEST_NAP, nap, wait_until};
 
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -37,4 +37,14 @@ pub fn try_lock_for<T>(mutex: &Mutex<T>, longest: Duration) -> Option<MutexGuard
         Err(error) => matches!(error, TryLockError::Poisoned(_)),
     });
     guard
+}
+
+/// How a thread waits for a lane of the log. To spin or to yield would never let a holder of lower priority run.
+pub struct Napping;
+
+impl spin::RelaxStrategy for Napping {
+    #[cold]
+    fn relax() {
+        nap(SHORTEST_NAP);
+    }
 }

@@ -4,6 +4,15 @@ use std::ffi::{CStr, c_int, c_void};
 use std::time::{Duration, Instant};
 use std::{mem, ptr};
 
+pub const SHORTEST_NAP: Duration = Duration::from_micros(20);
+
+/// For less than a second. No thread is cancelled in it.
+pub fn nap(time: Duration) {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
+    // SAFETY: the pointer is to a local, and the other may be null.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &time, 0usize) };
+}
+
 /// Returns whether it came true in time. A signal handler may call it, and no thread is cancelled in it.
 pub fn wait_until(longest: Duration, mut is_done: impl FnMut() -> bool) -> bool {
     if is_done() {
@@ -11,10 +20,7 @@ pub fn wait_until(longest: Duration, mut is_done: impl FnMut() -> bool) -> bool 
     }
     let began = Instant::now();
     while began.elapsed() < longest {
-        let nap =
-            libc::timespec { tv_sec: 0, tv_nsec: (began.elapsed().as_nanos() / 4).clamp(20_000, 2_000_000) as i64 };
-        // SAFETY: the pointer is to a local, and the other may be null.
-        unsafe { libc::syscall(libc::SYS_nanosleep, &nap, 0usize) };
+        nap((began.elapsed() / 4).clamp(SHORTEST_NAP, Duration::from_millis(2)));
         if is_done() {
             return true;
         }

@@ -1,7 +1,7 @@
 //! The calling thread's frames, which cannot change while it reads them.
 
 use super::interpreter::{Interpreter, RawFrame};
-use super::layout::field;
+use super::layout::{Layout, field};
 use super::trace::Trace;
 use crate::base::arch;
 
@@ -59,16 +59,12 @@ impl<'a> Thread<'a> {
         if !self.has_a_word_for_a_frame() {
             return self.argument_if_at_in_full(words, depth);
         }
-        let (instruction, back) = (layout.frame_instruction, layout.frame_back);
-        // SAFETY: the frames of the calling thread are live, and have both fields.
-        let pass = |frame: usize, &word: &usize| unsafe {
-            BYTES_AHEAD.into_iter().for_each(|bytes| arch::prefetch(frame.wrapping_sub(bytes)));
-            (frame != 0 && field::<usize>(frame, instruction) == word).then(|| field(frame, back))
-        };
         let (inner, outer) = words.split_at_checked(depth.unwrap_or(0))?;
-        // SAFETY: this is the calling thread's own state, which only it changes.
-        let frame = inner.iter().try_fold(unsafe { self.interpreter.innermost_frame(self.state as usize) }, pass)?;
-        (outer.iter().try_fold(frame, pass)? == 0).then_some(())?;
+        // SAFETY: this is the calling thread's own state, which only it changes, and each frame is one of its own.
+        let frame = unsafe {
+            let frame = pass(self.interpreter.innermost_frame(self.state as usize), inner, layout)?;
+            (pass(frame, outer, layout)? == 0).then_some(frame)?
+        };
         // SAFETY: every frame has room for a slot, and what is in it is not followed.
         Some(if depth.is_some() && frame != 0 { unsafe { layout.local(frame, 0) } } else { 0 })
     }
@@ -157,4 +153,21 @@ impl<'a> Thread<'a> {
         };
         std::iter::from_fn(next).take(MOST_FRAMES)
     }
+}
+
+/// The frame that follows those which are at these instructions, or 0 for none. `None` if the frames are not at them.
+///
+/// # Safety
+/// `frame` is 0, or a live frame of the calling thread.
+#[inline(always)]
+unsafe fn pass(mut frame: usize, instructions: &[usize], layout: &Layout) -> Option<usize> {
+    let (instruction, back) = (layout.frame_instruction, layout.frame_back);
+    for &expected in instructions {
+        // SAFETY: the caller's promise, which holds of each frame's caller too.
+        unsafe {
+            (frame != 0 && field::<usize>(frame, instruction) == expected).then_some(())?;
+            frame = field(frame, back);
+        }
+    }
+    Some(frame)
 }

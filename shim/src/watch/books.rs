@@ -8,14 +8,14 @@ use rustc_hash::FxHashMap;
 use whyoom_track::ledger::{Device, Ledger, Log, OwnLane, TrackId};
 use whyoom_track::stack::Stack;
 
-use crate::base::locks::lock;
+use crate::base::locks::{Napping, lock};
 use crate::base::threads::thread_id;
 use crate::stacks::Predictor;
 
 #[derive(Default)]
 pub struct Books {
     ledger: Mutex<Ledger>,
-    pub(super) log: Log<KnownTracks>,
+    pub(super) log: Log<KnownTracks, Napping>,
     /// A bit for each of the first devices that is open.
     pub(super) open: AtomicU64,
 }
@@ -27,6 +27,8 @@ pub struct KnownTracks {
     pub predictor: Predictor,
     pub by_stack: FxHashMap<TrackKey, TrackId>,
 }
+
+pub type Lane<'a> = OwnLane<'a, KnownTracks, Napping>;
 
 /// The address of a stack, which its track keeps alive, and the spot.
 pub type TrackKey = (usize, u64, Device);
@@ -54,7 +56,7 @@ impl Books {
     }
 
     #[inline(always)]
-    pub(super) fn lane(&self) -> OwnLane<'_, KnownTracks> {
+    pub(super) fn lane(&self) -> Lane<'_> {
         self.log.lane(thread_id())
     }
 

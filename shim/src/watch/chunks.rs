@@ -5,9 +5,9 @@
 //! 3. its stack is captured, and its track is found by that;
 //! 4. the ledger takes it at once, and tells its track.
 
-use whyoom_track::ledger::{Brief, Chunk, Device, Facts, OwnLane, PoolKind, TrackId};
+use whyoom_track::ledger::{Brief, Chunk, Device, Facts, PoolKind, TrackId};
 
-use super::books::{KnownTracks, key_of};
+use super::books::{KnownTracks, Lane, key_of};
 use super::state::Watch;
 use crate::base::settings::SETTINGS;
 use crate::python::Trace;
@@ -84,7 +84,7 @@ impl Watch {
     }
 
     #[inline(always)]
-    fn append(&self, lane: OwnLane<KnownTracks>, placed: Placed, track: TrackId, facts: Facts) {
+    fn append(&self, lane: Lane, placed: Placed, track: TrackId, facts: Facts) {
         let Placed { pool, device, address } = placed;
         if lane.append(Brief::ChunkTaken { pool, device, address, track, facts }) {
             self.apply_and_answer();

@@ -18,7 +18,7 @@ use crate::base::safe_io::SafeIo;
 use crate::base::{clock, threads};
 use crate::loader::exists;
 use crate::stacks;
-use crate::watch::stage::STAGE;
+use crate::watch::stage::{STAGE, Stage};
 use crate::watch::{self, Placed, Watch};
 
 observers! { REPORTS:
@@ -162,19 +162,26 @@ fn cuda_device(word: usize) -> Option<Device> {
 
 #[inline(always)]
 fn on_chunk(entry: &Entry) {
-    let [address, change, allocated, reserved, device, _] = entry.arguments;
-    let (Some(device), address) = (cuda_device(device), address as u64) else { return };
+    let [address, change, _, _, device, _] = entry.arguments;
+    let Some(device) = cuda_device(device) else { return };
     if let Some(stage) = STAGE.get() {
-        watch::observe(|watch| {
-            watch.rehearsal.on_chunk(stage, address, change as i64, allocated as u64, reserved as u64)
-        });
+        on_rehearsed(stage, entry);
     }
     match u64::try_from(change as i64) {
-        Ok(bytes) => on_taken(device, address, bytes),
-        Err(_) => {
-            _ = watch::observe_if_started(|watch| watch.log(Brief::ChunkReturned { pool: POOL, device, address }))
-        }
+        Ok(bytes) => on_taken(device, address as u64, bytes),
+        Err(_) => on_returned(device, address as u64),
     }
+}
+
+#[cold]
+fn on_rehearsed(stage: &Stage, entry: &Entry) {
+    let [address, change, allocated, reserved, ..] = entry.arguments.map(|word| word as u64);
+    watch::observe(|watch| watch.rehearsal.on_chunk(stage, address, change as i64, allocated, reserved));
+}
+
+#[inline(never)]
+fn on_returned(device: Device, address: u64) {
+    watch::observe_if_started(|watch| watch.log(Brief::ChunkReturned { pool: POOL, device, address }));
 }
 
 #[inline(never)]

@@ -67,8 +67,12 @@ fn evaluate(call: Call<()>, task: *const usize, node: *const usize) {
     let _outer = Restore(RUNNING.replace(op));
     (call.forward)();
     watch::observe_if_started(|watch| {
-        let event = if watch.stacks.keeps_graph(op?.task) { Brief::NodeRetained } else { Brief::NodeReleased };
-        watch.log(event(Node(node as u64)));
+        let node = Node(node as u64);
+        watch.log(if watch.stacks.keeps_graph(op?.task) {
+            Brief::NodeRetained(node)
+        } else {
+            Brief::NodeReleased(node)
+        });
         Some(())
     });
 }

@@ -7,7 +7,9 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Mutex, MutexGuard};
+
+use spin::RelaxStrategy;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::brief::Brief;
 use super::state::Ledger;
@@ -15,10 +17,10 @@ use crate::lanes::{self, Apart, Lanes};
 
 const MOST_IN_A_LANE: usize = 256;
 
-/// `T` is what a lane's threads remember, under the lock that they take to append.
-#[derive(Default)]
-pub struct Log<T> {
-    lanes: Lanes<Mutex<Lane<T>>>,
+/// `T` is what a lane's threads remember, under the lock that they take to append. `R` is how they wait for that lock. It is
+/// released by a plain store, where a futex's release would wait for the event to reach the cache.
+pub struct Log<T, R> {
+    lanes: Lanes<SpinMutex<Lane<T>, R>>,
     /// The number of the latest run. A batch takes one too, which ends every run.
     latest: Apart<AtomicU64>,
     /// A bit for each lane that has events.
@@ -26,7 +28,14 @@ pub struct Log<T> {
     /// The bytes of chunks that a lane may hold back from the ledger. See `Ledger::slack`.
     slack: AtomicU64,
     /// It is used only under the ledger's lock.
-    batch: Mutex<Batch>,
+    batch: SpinMutex<Batch, R>,
+}
+
+impl<T: Default, R> Default for Log<T, R> {
+    fn default() -> Self {
+        let (lanes, latest, filled, slack, batch) = Default::default();
+        Log { lanes, latest, filled, slack, batch }
+    }
 }
 
 #[derive(Default)]
@@ -49,18 +58,13 @@ struct Batch {
 }
 
 /// A thread's lane, with its lock held.
-pub struct OwnLane<'a, T> {
-    log: &'a Log<T>,
-    lane: MutexGuard<'a, Lane<T>>,
+pub struct OwnLane<'a, T, R> {
+    log: &'a Log<T, R>,
+    lane: SpinMutexGuard<'a, Lane<T>, R>,
     index: usize,
 }
 
-#[inline(always)]
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().expect("another thread has panicked, and has said so")
-}
-
-impl<T> OwnLane<'_, T> {
+impl<T, R> OwnLane<'_, T, R> {
     #[inline(always)]
     pub fn remembered(&mut self) -> &mut T {
         &mut self.lane.remembered
@@ -95,14 +99,14 @@ impl<T> OwnLane<'_, T> {
     }
 }
 
-impl<T> Log<T> {
+impl<T, R: RelaxStrategy> Log<T, R> {
     #[inline(always)]
-    pub fn lane(&self, thread: u32) -> OwnLane<'_, T> {
-        OwnLane { log: self, lane: lock(self.lanes.of(thread)), index: lanes::index(thread) }
+    pub fn lane(&self, thread: u32) -> OwnLane<'_, T, R> {
+        OwnLane { log: self, lane: self.lanes.of(thread).lock(), index: lanes::index(thread) }
     }
 
     pub fn each_remembered(&self, mut change: impl FnMut(&mut T)) {
-        self.lanes.iter().for_each(|lane| change(&mut lock(lane).remembered));
+        self.lanes.iter().for_each(|lane| change(&mut lane.lock().remembered));
     }
 
     /// Applies every event that was appended before this call. One that comes meanwhile waits, since it may follow another
@@ -117,9 +121,9 @@ impl<T> Log<T> {
     #[inline(never)]
     fn apply_batch(&self, ledger: &mut Ledger) {
         let (last, filled) = (self.latest.0.fetch_add(1, SeqCst), self.filled.load(SeqCst));
-        let Batch { events, runs } = &mut *lock(&self.batch);
+        let Batch { events, runs } = &mut *self.batch.lock();
         for (index, lane) in self.lanes.iter().enumerate().filter(|(index, _)| filled >> index & 1 == 1) {
-            let lane = &mut *lock(lane);
+            let lane = &mut *lane.lock();
             lane.hand_over(last, &mut events[index], |number, run| runs.push((number, index, run)));
             if lane.events.is_empty() {
                 self.filled.fetch_and(!(1 << index), SeqCst);

@@ -10,7 +10,15 @@ use crate::ledger::state::Ledger;
 use crate::stack::Stack;
 use crate::testing::{origin, python};
 
-type Log = super::Log<()>;
+type Log = super::Log<(), Yield>;
+
+struct Yield;
+
+impl spin::RelaxStrategy for Yield {
+    fn relax() {
+        std::thread::yield_now();
+    }
+}
 
 const POOL: PoolKind = PoolKind::PyTorch;
 
