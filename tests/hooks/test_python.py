@@ -6,7 +6,7 @@ import sys
 import pytest
 from dev.cache import ROOT, output
 from dev.packages import PYTHONS, UNKNOWN_PYTHON, python
-from harness import MIB, PROGRAMS, frames, line_of, pool
+from harness import MIB, PROGRAMS, frames, line_of, live, pool, usually
 
 ALLOCATE = "import ctypes; ctypes.CDLL('libcudart.so.13').cudaMalloc(ctypes.byref(ctypes.c_void_p()), 100)"
 
@@ -21,16 +21,22 @@ def interpreter(version):
     return "python3" if version == "system" else python(version)
 
 
-@pytest.mark.parametrize("version", [*PYTHONS, "system"])
-@pytest.mark.wide_after(2)
-def test_stacks_equal_tracebacks(run, version):
-    result = run(interpreter(version), PROGRAMS / "python_stacks.py", WHYOOM_AT_EXIT=1, WHYOOM_GROWTH="off")
+def source_of(run, pool_name):
+    """The arguments that make a program take its memory from this pool. The stacks of a pool's chunks are foreseen."""
+    return [run.compile("telling_pool.c", name="libpool.so")] if pool_name == "pytorch" else []
+
+
+@pytest.mark.parametrize("pool_name", ["unpooled", "pytorch"])
+@pytest.mark.parametrize("version", usually(["3.10", "3.12", "3.14t"], [*PYTHONS, "system"]))
+def test_stacks_equal_tracebacks(run, version, pool_name):
+    command = interpreter(version), PROGRAMS / "python_stacks.py", *source_of(run, pool_name)
+    result = run(*command, WHYOOM_AT_EXIT=1, WHYOOM_GROWTH="off")
     report = result.report("exit")
     found = {
         str(chunk["bytes"]): [
             [f["file"], f["line"], f["function"]] for f in frames(report, chunk["origin"]["stack"], "python")
         ]
-        for chunk in pool(report, "unpooled")["chunks"]
+        for chunk in pool(report, pool_name)["chunks"]
     }
     expected = json.loads(result.stdout)
     assert len(found) == len(expected) > 2000
@@ -53,11 +59,25 @@ def test_a_source_file_that_changed_meanwhile_is_not_quoted(run):
     assert (at["line"], at.get("source")) == (1, None)
 
 
-def test_stacks_that_nothing_refers_to_are_not_kept(run):
-    result = run(python("3.12"), PROGRAMS / "endless_sites.py", WHYOOM_AT_EXIT=1)
+@pytest.mark.parametrize("pool_name", ["unpooled", "pytorch"])
+def test_stacks_that_nothing_refers_to_are_not_kept(run, pool_name):
+    result = run(python("3.12"), PROGRAMS / "endless_sites.py", *source_of(run, pool_name), WHYOOM_AT_EXIT=1)
     before, after = map(int, result.stdout.split())
     assert after - before < 10 * MIB
     assert [site["location"]["file"] for site in result.report("exit")["sites"]] == ["kept.py"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "trigger", "last"),
+    [({"WHYOOM_WATERMARK": "1MiB"}, "watermark", 1448), ({"WHYOOM_GROWTH": "1MiB"}, "growth", 1449)],
+)
+def test_the_chunk_that_crosses_a_threshold_has_its_report_though_it_is_the_last(run, setting, trigger, last):
+    """Chunks of 1, 2, 3... bytes pass 1 MiB with that of 1,448. They count as growth once the loop has come round."""
+    job = "import ctypes, os, sys\npool = ctypes.CDLL(sys.argv[1])\nfor size in range({}): pool.change(size + 1)\nos._exit(0)"
+    library = source_of(run, "pytorch")
+    assert run(python("3.12"), "-c", job.format(last - 1), *library, **setting).is_silent()
+    report = run(python("3.12"), "-c", job.format(last), *library, WHYOOM_HOLDER="off", **setting).report(trigger)
+    assert live(report) == {(0, "pytorch"): list(range(1, last + 1))}
 
 
 @pytest.mark.parametrize("version", PYTHONS)

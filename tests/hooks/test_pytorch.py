@@ -41,6 +41,25 @@ def test_every_chunk_and_figure_equals_pytorchs_own(run, release, allocator):
         assert len(sources) == 1 and "torch.empty(" in sources.pop()
 
 
+def test_a_tensor_that_comes_out_of_its_usual_turn_has_its_own_lines_layer_and_device(run):
+    def growth(result):
+        """It is judged for each layer and device."""
+        reports = result.reports("growth")
+        return [(it["growth"]["from_bytes"], it["growth"]["to_bytes"], live(it)) for it in reports]
+
+    result = run(*command("wandering.py"), SIM_DEVICES=2, WHYOOM_GROWTH="30MiB")
+    report, warnings = result.report("oom"), growth(result)
+    chunks = [chunk for index in [0, 1] for chunk in pool(report, "pytorch", index)["chunks"] if chunk["origin"]]
+    stacks = {str(chunk["address"]): frames(report, chunk["origin"]["stack"], "python") for chunk in chunks}
+    lines = {at: [it["line"] for it in stack if it["file"].endswith("wandering.py")] for at, stack in stacks.items()}
+    assert lines == json.loads(result.stdout)
+    # Under a watermark no chunk is foreseen, or waits in the log.
+    for file in result.files():
+        file.unlink()
+    at_once = run(*command("wandering.py"), SIM_DEVICES=2, WHYOOM_GROWTH="30MiB", WHYOOM_WATERMARK="99%")
+    assert warnings == growth(at_once) and len(warnings) == 4
+
+
 @each_release_and_allocator
 def test_a_gradient_goes_to_the_line_that_called_backward(run, release, allocator):
     report = run(*command("backward.py", release=release), PYTORCH_CUDA_ALLOC_CONF=allocator).report("oom")

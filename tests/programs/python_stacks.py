@@ -1,4 +1,7 @@
-"""Allocates from many kinds of frame. Prints, for each size, the stack that `traceback` saw at that call."""
+"""Allocates from many kinds of frame. Prints, for each size, the stack that `traceback` saw at that call.
+
+It takes regions, or with a library built from telling_pool.c as its argument, chunks.
+"""
 
 import asyncio
 import ctypes
@@ -10,7 +13,8 @@ import threading
 import traceback
 import types
 
-malloc = ctypes.CDLL("libcudart.so.13").cudaMalloc  # ctypes lets go of the GIL for the call
+# ctypes lets go of the GIL for the call.
+malloc = ctypes.CDLL(sys.argv[1]).change if sys.argv[1:] else ctypes.CDLL("libcudart.so.13").cudaMalloc
 expected = {}
 sizes = {}
 
@@ -18,8 +22,8 @@ sizes = {}
 def take(*_):
     thread = threading.current_thread().name
     size = next(sizes.setdefault(thread, itertools.count(1 if thread == "MainThread" else 5000 * int(thread))))
-    pointer = ctypes.byref(ctypes.c_void_p())
-    status, frames = malloc(pointer, ctypes.c_size_t(size)), list(traceback.walk_stack(sys._getframe()))
+    out = [] if sys.argv[1:] else [ctypes.byref(ctypes.c_void_p())]
+    status, frames = malloc(*out, ctypes.c_size_t(size)), list(traceback.walk_stack(sys._getframe()))
     assert status == 0
     name = "co_qualname" if sys.version_info >= (3, 11) else "co_name"
     expected[size] = [[frame.f_code.co_filename, line, getattr(frame.f_code, name)] for frame, line in frames]
