@@ -9,10 +9,11 @@ import sys
 
 from dev.cache import build
 
-from . import device, host, instructions, memory, pools, pytorch, ranks, report, stacks, start, threads
+from . import device, host, instructions, memory, pools, pytorch, ranks, report, stacks, start, threads, trainer
 
 GROUPS = {
     "pytorch": pytorch.run,
+    "trainer": trainer.run,
     "instructions": instructions.run,
     "pools": pools.run,
     "stacks": stacks.run,

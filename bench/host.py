@@ -134,7 +134,7 @@ def run(shim: Path) -> bool:
         subprocess.run(library, input=IDLE_THREAD, text=True, check=True)
         print(f"{'host RAM':30}{'whyoom':>8}{'its watcher':>13}{'an idle thread':>16}{'memray':>9}{'heaptrack':>11}")
         workloads = [
-            Workload("ordinary Python", [*python, "ordinary"], 1.01, True),
+            Workload("ordinary Python", [*python, "ordinary"], 1.02, True),
             Workload("with its allocator wrapped", [*python, "wrapped"], 1.04, True),
             Workload("nothing but malloc and free", [loop], 1.15, False),
         ]

@@ -64,7 +64,7 @@ def serving(command: Sequence[str | Path], mode: Mode) -> Iterator[Callable[[str
 
             yield ask
             chunks = json.loads(job.communicate()[0])["chunks"]
-        if shim:
+        if shim and "WHYOOM_FAULT" not in settings:
             check_all_were_seen(folder, chunks)
 
 

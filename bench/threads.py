@@ -7,7 +7,8 @@ from pathlib import Path
 from .jobs import chunk_workload, in_pytorch, least, measure
 
 ROUNDS = 3
-MOST_RATIO = 2
+# Against the ratio of the bare job, whose threads may contend too.
+MOST_RATIO = 1.5
 
 
 def ratio(shim: Path, what: str, command: list[str | Path]) -> float:
@@ -18,7 +19,7 @@ def ratio(shim: Path, what: str, command: list[str | Path]) -> float:
         for it in [watched, bare]
     ]
     print(f"{what}: {texts[0]}; bare {texts[1]}")
-    return watched["eight"] / watched["one"]
+    return watched["eight"] / watched["one"] / (bare["eight"] / bare["one"])
 
 
 def run(shim: Path) -> bool:

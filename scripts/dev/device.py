@@ -41,3 +41,9 @@ def device() -> Path:
 
     files = [release / "libwhyoom_device.so", Path(__file__)]
     return cached("device", [hashlib.sha256(file.read_bytes()).hexdigest() for file in files], make)
+
+
+def stand_ins() -> list[Path]:
+    """To be preloaded where PyTorch is as pip installs it, so that they come before NVIDIA's libraries."""
+    names = ["libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcudnn.so.9", "libnccl.so.2"]
+    return [device() / name for name in names]

@@ -5,11 +5,10 @@ import shlex
 from dataclasses import dataclass
 
 import pytest
-from dev.device import device
+from dev.device import stand_ins
 from dev.packages import pytorch, stack
 from harness import CLI, PROGRAMS, usually
 
-STAND_INS = ["libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcudnn.so.9", "libnccl.so.2"]
 UNBOUNDED_MIB = 1 << 20
 GIB = 1 << 30
 
@@ -100,8 +99,7 @@ WIDE = [
 
 
 def start(run, *command, mib, is_watched=False):
-    """The environment stays as pip installs it, so the stand-ins come before NVIDIA's libraries."""
-    preload = " ".join(map(str, [run.shim] * is_watched + [device() / name for name in STAND_INS]))
+    preload = " ".join(map(str, [run.shim] * is_watched + stand_ins()))
     return run.bare(*command, LD_PRELOAD=preload, SIM_MIB=int(mib), SIM_KEPT_KIB=1024, HF_HUB_OFFLINE=1)
 
 
