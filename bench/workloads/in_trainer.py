@@ -1,4 +1,4 @@
-"""A Llama-shaped model under Trainer, which takes a step for each turn. At the end it prints how many tensors it has made."""
+"""A Llama-shaped model under Trainer, which takes a step for each turn. It ends by printing its count of tensors."""
 
 import json
 import os

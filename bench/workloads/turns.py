@@ -10,7 +10,7 @@ REPEATS = 3
 
 
 def turns(count: dict[str, int]) -> Iterator[str]:
-    """Gives each name that is read a few times, and prints the CPU seconds until the next is asked for, over its count."""
+    """Gives each name that is read a few times, and prints the CPU seconds that the caller took, over its count."""
     for name in map(str.strip, sys.stdin):
         times = []
         for _ in range(REPEATS):

@@ -73,7 +73,7 @@ def test_stacks_that_nothing_refers_to_are_not_kept(run, pool_name):
 )
 def test_the_chunk_that_crosses_a_threshold_has_its_report_though_it_is_the_last(run, setting, trigger, last):
     """Chunks of 1, 2, 3... bytes pass 1 MiB with that of 1,448. They count as growth once the loop has come round."""
-    job = "import ctypes, os, sys\npool = ctypes.CDLL(sys.argv[1])\nfor size in range({}): pool.change(size + 1)\nos._exit(0)"
+    job = "import ctypes, os, sys\nfor size in range({}): ctypes.CDLL(sys.argv[1]).change(size + 1)\nos._exit(0)"
     library = source_of(run, "pytorch")
     assert run(python("3.12"), "-c", job.format(last - 1), *library, **setting).is_silent()
     report = run(python("3.12"), "-c", job.format(last), *library, WHYOOM_HOLDER="off", **setting).report(trigger)

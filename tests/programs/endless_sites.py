@@ -1,7 +1,7 @@
 """Allocates and frees from ever new code. Prints its resident bytes half way, and at the end.
 
-It takes regions, or with a library built from telling_pool.c as its argument, chunks. What stays is made by a line that made and
-freed another before all the rest.
+It takes regions, or with a library built from telling_pool.c as its argument, chunks. What stays is made by a line that
+made and freed another before all the rest.
 """
 
 import ctypes

@@ -3,6 +3,7 @@
 One layer keeps what it makes. It prints the lines of this file under which each tensor that is still live was made.
 """
 
+import contextlib
 import json
 import random
 import sys
@@ -48,7 +49,5 @@ for _ in range(150):
     first, second = random.randrange(len(step)), random.randrange(len(step))
     step[first], step[second] = step[second], step[first]
 json.dump({tensor.data_ptr(): lines[tensor.data_ptr()] for tensor in kept + latest}, sys.stdout)
-try:
+with contextlib.suppress(torch.OutOfMemoryError):
     torch.empty(1 << 40, device="cuda")
-except torch.OutOfMemoryError:
-    pass
