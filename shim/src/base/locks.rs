@@ -1,7 +1,7 @@
 //! Taking a lock, and the order in which locks are taken.
 //!
-//! The locks are std's, which are bare futexes. parking_lot queues its waiters in a table for the whole process, which a
-//! forked child could inherit locked. Each lock lies in a `PerProcess`, which a forked child abandons.
+//! The locks are std's, which are bare futexes, or in the event log bare flags. parking_lot queues its waiters in a table for the
+//! whole process, which a forked child could inherit locked. Each lock lies in a `PerProcess`, which a forked child abandons.
 //!
 //! A thread that holds a lock takes only those further down this list.
 //!
@@ -13,7 +13,7 @@
 //! 5. The short ones, which are never held together: the ledger, the known stacks, the lanes of bare stacks, the modules'
 //!    names, the samples, the questions and the answers in `SAMPLER`, the watcher's speech, and the lists in `RECENT`, `RETRIES`,
 //!    `PLAN_SEARCH`, `GRAPHS`, `ALLOCATORS`, `VERDICTS`, `WARNINGS` and `READS`, and a rehearsal's diary.
-//! 6. The log's lanes and the recorder, which are taken under the ledger's lock.
+//! 6. The event log's lanes and the recorder, which may be taken under the ledger's lock.
 //! 7. The shim's own heap, in `memory`, which any allocation takes.
 
 use std::sync::{Mutex, MutexGuard, TryLockError};

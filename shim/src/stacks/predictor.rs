@@ -13,10 +13,8 @@ use whyoom_track::stack::Stack;
 use super::here::{Here, Told};
 use crate::python::Trace;
 
-/// A step with more chunks than this is foreseen only by its shorter repeats, such as its layers.
-const TAPE: usize = 1 << 16;
-/// With more of either, all is forgotten.
-const MOST_STOPS: usize = 1 << 16;
+/// With more of either, all is forgotten. Stops are numbered by a `u16`.
+const MOST_STOPS: usize = 1 << u16::BITS;
 const MOST_WORDS: usize = 1 << 20;
 /// No trace begins with this word.
 const FORGOTTEN: usize = usize::MAX;
@@ -41,6 +39,7 @@ struct Stop {
 
 #[derive(Default)]
 pub struct Predictor {
+    /// A ring, with a place for each `u16`. A step with more chunks is foreseen only by its shorter repeats.
     tape: Vec<u16>,
     /// Where the tape is written, and where it is read.
     end: u16,
@@ -139,5 +138,3 @@ impl Predictor {
         Some(kept)
     }
 }
-
-const _: () = assert!(TAPE == u16::MAX as usize + 1 && MOST_STOPS <= TAPE);
