@@ -230,5 +230,5 @@ def test_a_block_that_is_being_filled_and_will_fit_earns_no_warning(run):
 @pytest.mark.wide
 def test_a_matrix_that_is_made_dense_should_stay_sparse(run):
     with started(run, pytorch(), FOLDER / "on_the_host.py", "made_dense", WHYOOM_HOST_LIMIT="1200MiB", PAUSE=1) as job:
-        finding = job.grown_to(1050).kill()["findings"][0]
+        finding = job.grown_to(1050).with_a_fresh_state().kill()["findings"][0]
     assert finding["cause"] == "host-limit" and finding["fix"].startswith("Keep the matrix sparse")
