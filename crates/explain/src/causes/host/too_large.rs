@@ -77,8 +77,10 @@ pub fn find(case: &Case) -> Option<Finding> {
     let (what, fix) = match shape {
         Shape::BeingFilled => (
             format!("One line made {blocks} of {size} at once, which takes memory as it is filled: {so_far} so far."),
-            "Make it smaller: lower its capacity, or use a smaller dtype (uint8 for pictures, float16). Or keep it in a \
-             file with np.memmap.",
+            keep_it_sparse(site).unwrap_or(
+                "Make it smaller: lower its capacity, or use a smaller dtype (uint8 for pictures, float16). Or keep it \
+                 in a file with np.memmap.",
+            ),
         ),
         Shape::Buffer => (
             format!("A buffer of a fixed length is being filled, and takes an estimated {so_far} so far."),
