@@ -90,7 +90,7 @@ impl Stacks {
         }
         let mut known = lock(&self.known);
         key.push(op.map_or(0, |op| op.class));
-        key.push(known.below(op).map_or(0, |stack| ptr::from_ref(stack) as usize));
+        key.push(address(known.below(op)));
         known.interner.recall(&key).unwrap_or_else(|| {
             let inherited = known.tasks.inherited(op).cloned();
             drop(known);
@@ -140,7 +140,7 @@ impl Stacks {
         let (op, mut key) = (backward::running(), Trace::default());
         self.python.own_thread().inspect(|thread| thread.trace(&mut key));
         let mut known = lock(&self.known);
-        key.extend([PYTHON_ALONE, known.below(op).map_or(0, |stack| ptr::from_ref(stack) as usize)]);
+        key.extend([PYTHON_ALONE, address(known.below(op))]);
         known.interner.recall(&key).unwrap_or_else(|| {
             let inherited = known.tasks.inherited(op).cloned();
             drop(known);
@@ -202,6 +202,12 @@ impl Stacks {
             true
         });
     }
+}
+
+/// The word by which a trace refers to the stack that belongs below it.
+#[inline(always)]
+pub fn address(stack: Option<&Stack>) -> usize {
+    stack.map_or(0, |stack| ptr::from_ref(stack) as usize)
 }
 
 /// Tells apart the instructions of the innermost line, and the layer objects that run it.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use whyoom_track::stack::Stack;
 
 use super::backward::{self, Op};
-use super::capture::Stacks;
+use super::capture::{Stacks, address};
 use super::loaders::WORKS_FOR;
 use super::tasks;
 use crate::base::locks::lock;
@@ -32,10 +32,6 @@ pub struct Told<'a> {
 per_thread! {
     /// The task that this thread last worked for, `tasks::begun()` at that time, and `Here::below`.
     static BELOW: (usize, u64, usize) = (0, 0, 0);
-}
-
-fn address(stack: Option<&Stack>) -> usize {
-    stack.map_or(0, |stack| ptr::from_ref(stack) as usize)
 }
 
 impl Here<'_> {
